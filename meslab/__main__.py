@@ -1,0 +1,3 @@
+from meslab.cli.main import main
+
+main()

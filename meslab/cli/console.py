@@ -1,0 +1,70 @@
+"""Prints. Reports go to stdout, and all else to stderr."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import typer
+
+from meslab.errors import MeslabError
+from meslab.reporter import Reporter
+
+
+def harmless(text: str) -> str:
+    """Control characters in a user's text are shown, not obeyed."""
+    unprintable = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]"
+    return re.sub(unprintable, lambda found: ascii(found[0])[1:-1], text)
+
+
+def say(text: str, label: str = "", colour: str | None = None) -> None:
+    lead = typer.style(f"{label}: ", fg=colour, bold=True) if label else ""
+    with suppress(OSError):  # a closed terminal must not stop the cleaning up
+        typer.echo(lead + harmless(text), err=True)
+
+
+def fail(error: MeslabError) -> None:
+    say(str(error), "Error", "red")
+
+
+def show(text: str) -> None:
+    typer.echo(harmless(text))
+
+
+def show_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Nothing is cut or wrapped, so that grep and awk find whole values."""
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(harmless, row))
+    console = Console(markup=False, emoji=False, highlight=False, width=100_000)
+    with console.capture() as captured:
+        console.print(table)
+    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+class TerminalReporter(Reporter):
+    def note(self, text: str) -> None:
+        say(text)
+
+    def warn(self, text: str) -> None:
+        say(text, "Warning", "yellow")
+
+    @contextmanager
+    def transfer(self, what: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
+        from rich import progress
+        from rich.console import Console
+
+        if not sys.stderr.isatty():
+            say(f"{what}...")  # a log gets the bar only once it is full
+        columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
+        with progress.Progress(what, *columns, console=Console(stderr=True)) as bar:
+            task = bar.add_task(what, total=total_bytes or None)
+            yield lambda size: bar.advance(task, size)

@@ -1,0 +1,66 @@
+"""`up` and `down`."""
+
+from typing import Annotated
+
+import typer
+
+from meslab.cli import options
+from meslab.cli.console import TerminalReporter, say, show_json
+from meslab.cli.views import show_plan, show_status
+from meslab.errors import InputError
+from meslab.spec.names import current_name
+
+
+def up(
+    context: typer.Context,
+    file: options.File = None,
+    name: options.Name = None,
+    driver: options.Driver = None,
+    agents: options.Agents = None,
+    gpus: options.Gpus = None,
+    gpu_mode: options.GpuMode = None,
+    resources: options.Resources = None,
+    attributes: options.Attributes = None,
+    masters: options.Masters = None,
+    no_marathon: options.NoMarathon = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan only.")] = False,
+    retain: Annotated[bool, typer.Option("--retain", help="Keep a cluster that fails.")] = False,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Start a cluster, or restart what has died of it."""
+    from meslab.intent import Intent
+    from meslab.startup import bring_up
+
+    spec, reporter = options.spec_from(context.params), TerminalReporter()
+    if not dry_run:
+        show_status(bring_up(spec, reporter, retain).status(), as_json)
+        return
+    intent = Intent.of(spec)
+    intent.check_no_changes()
+    plan = intent.preview(reporter.warn)
+    show_plan(plan, as_json)
+    names = ", ".join(node.name for node in intent.missing(plan)) or "nothing"
+    say(f"This was a dry run. `up` would start {names}, on the {intent.spec.driver} driver.")
+
+
+def down(
+    name: options.Name = None,
+    everything: Annotated[bool, typer.Option("--all", help="Remove every cluster.")] = False,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
+) -> None:
+    """Remove a cluster, with its tasks, their sandboxes and the logs."""
+    from meslab.inventory import cluster_names, remove_cluster
+
+    if everything and name is not None:
+        raise InputError("--all and --name contradict each other.", "Give one of them.")
+    removed = []
+    for each in cluster_names() if everything else [current_name(name)]:
+        if remove_cluster(each, TerminalReporter()):
+            removed.append(each)
+            say(f"Removed the cluster {each!r}.")
+        else:
+            say(f"There is no cluster named {each!r}. `meslab ls` shows those that exist.")
+    if as_json:
+        show_json({"removed": removed})

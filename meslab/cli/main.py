@@ -1,0 +1,80 @@
+"""The `meslab` command."""
+
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from meslab.cli import console, inspect, lifecycle, options, render, run
+from meslab.errors import MeslabError
+
+app = typer.Typer(
+    help="A real Apache Mesos cluster with GPUs, in one command.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(lifecycle.up)
+# Once the user's command has begun, its own options are not meslab's.
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
+for command in inspect.status, inspect.ls, inspect.env, inspect.logs, lifecycle.down:
+    app.command()(command)
+app.add_typer(render.app, name="render")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"meslab {version('meslab')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+    debug: options.Debug = False,
+) -> None:
+    pass
+
+
+class Interrupted(BaseException):
+    """Unwinds as KeyboardInterrupt does, so that `up` rolls back and `run` kills its tasks."""
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise Interrupted(number)
+
+
+def main() -> None:
+    for number in signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, _interrupt)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        signal.signal(signal.SIGHUP, _interrupt)
+    try:
+        app(prog_name="meslab")
+    except Interrupted as interruption:
+        console.say("Interrupted.")
+        sys.exit(128 + interruption.args[0])
+    except Exception as error:
+        if os.environ.get(options.DEBUG_VARIABLE):
+            raise
+        problem = _as_users_see_it(error)
+        console.fail(problem)
+        sys.exit(problem.exit_code)
+
+
+def _as_users_see_it(error: Exception) -> MeslabError:
+    if isinstance(error, MeslabError):
+        return error
+    if isinstance(error, OSError):
+        return MeslabError(
+            str(error), "If this concerns meslab's own files, MESLAB_HOME moves them."
+        )
+    return MeslabError(f"Unexpected {error!r}", "This is a bug. --debug shows the traceback.")

@@ -1,0 +1,62 @@
+"""The options that several commands share."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from meslab.cli.console import TerminalReporter
+from meslab.spec.names import current_name, spec_file
+
+if TYPE_CHECKING:
+    from meslab.cluster import Cluster
+    from meslab.spec.model import Spec
+
+DEBUG_VARIABLE = "MESLAB_DEBUG"
+
+
+def _set_debug(asked: bool) -> None:
+    if asked:
+        os.environ[DEBUG_VARIABLE] = "1"
+
+
+Debug = Annotated[bool, Option("--debug", callback=_set_debug, help="Show tracebacks.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on stdout.")]
+Name = Annotated[
+    str | None, Option(help="The cluster. By default the one in ./meslab.yaml, or 'default'.")
+]
+File = Annotated[
+    Path | None, Option("--file", "-f", help="The spec. By default ./meslab.yaml, if it is there.")
+]
+Driver = Annotated[str | None, Option(help="Where nodes run: auto or embedded.")]
+Agents = Annotated[int | None, Option(help="How many agents. By default 2.")]
+Gpus = Annotated[int | None, Option(help="GPUs on each agent. By default 2.")]
+GpuMode = Annotated[str | None, Option(help="What kind of GPUs: auto or counted.")]
+Resources = Annotated[
+    list[str] | None, Option(help="Each agent's resources, such as 'cpus:4;mem:4G;fpgas:{a,b}'.")
+]
+Attributes = Annotated[
+    list[str] | None, Option(help="Each agent's attributes, such as 'rack:r1;hasGpu:true'.")
+]
+Masters = Annotated[int | None, Option(help="How many masters. By default 1.")]
+NoMarathon = Annotated[bool, Option("--no-marathon", help="Leave Marathon out.")]
+
+
+def spec_from(given: dict[str, Any]) -> "Spec":
+    """The spec that a command's options describe."""
+    from meslab.spec.load import load_spec
+
+    options = {
+        key: given[key] for key in ("name", "driver", "masters", "agents", "gpus", "gpu_mode")
+    }
+    for repeatable in "resources", "attributes":
+        options[repeatable] = ";".join(given[repeatable]) if given[repeatable] else None
+    options["marathon"] = False if given["no_marathon"] else None
+    return load_spec(spec_file(given["file"]), options, TerminalReporter().warn)
+
+
+def cluster_from(name: str | None) -> "Cluster":
+    from meslab.cluster import open_cluster
+
+    return open_cluster(current_name(name), TerminalReporter())

@@ -1,0 +1,60 @@
+"""HTTP to one daemon. Proxies in the environment are for the outside, and are not used."""
+
+from typing import Any
+
+import urllib3
+
+from meslab import recordio
+from meslab.errors import MeslabError
+from meslab.recordio import Json
+
+TIMEOUT = 10.0
+
+
+class UnreachableError(MeslabError):
+    """The daemon gave no answer, or is not ready to."""
+
+
+class RefusedError(MeslabError):
+    def __init__(self, cause: str, status: int) -> None:
+        super().__init__(cause, "`meslab logs` may say more.")
+        self.status = status
+
+
+class Endpoint:
+    def __init__(self, name: str, url: str, timeout: float = TIMEOUT) -> None:
+        self.name = name
+        self.url = url
+        self._pool = urllib3.PoolManager(maxsize=64, retries=False, timeout=timeout)
+
+    def close(self) -> None:
+        self._pool.clear()
+
+    def get(self, path: str, /, **query: str) -> Json:
+        return recordio.decode(self._request("GET", path, fields=query).data)
+
+    def post(
+        self, path: str, call: Json, headers: dict[str, str] | None = None, **options: Any
+    ) -> urllib3.BaseHTTPResponse:
+        body, headers = recordio.encode(call), recordio.HEADERS | (headers or {})
+        return self._request("POST", path, body=body, headers=headers, **options)
+
+    def operator(self, kind: str, arguments: Json | None = None) -> Json:
+        """A call of the v1 operator API."""
+        call = {"type": kind} | ({kind.lower(): arguments} if arguments else {})
+        data = self.post("/api/v1", call).data
+        answer: Json = recordio.decode(data).get(kind.lower(), {}) if data else {}
+        return answer
+
+    def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
+        fix = f"`meslab status` shows what is running, and `meslab logs {self.name}` why not."
+        try:
+            response = self._pool.request(method, self.url + path, **options)
+        except urllib3.exceptions.HTTPError as error:
+            raise UnreachableError(f"{self.name} does not answer at {self.url}.", fix) from error
+        if response.status < 300:
+            return response
+        reason = response.data.decode(errors="replace").strip() or response.reason
+        if response.status == 503:
+            raise UnreachableError(f"{self.name} is not ready: {reason}.", fix)
+        raise RefusedError(f"{self.name} refused a request: {reason}.", response.status)

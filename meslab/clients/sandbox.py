@@ -1,0 +1,24 @@
+"""Reads a task's files through its agent."""
+
+from meslab import recordio
+from meslab.clients.endpoint import Endpoint, RefusedError
+
+
+class SandboxFile:
+    def __init__(self, agent: Endpoint, framework_id: str, task_id: str, name: str) -> None:
+        self._agent = agent
+        self._path = f"/frameworks/{framework_id}/executors/{task_id}/runs/latest/{name}"
+        self._offset = 0
+
+    def read(self) -> bytes:
+        """The next piece, which is empty if there is no more just now."""
+        try:
+            # The operator API's READ_FILE would add two lines to the agent's log each time.
+            answer = self._agent.get("/files/read", path=self._path, offset=str(self._offset))
+        except RefusedError as error:
+            if error.status == 404:
+                return b""
+            raise
+        data = recordio.to_bytes(answer["data"])
+        self._offset += len(data)
+        return data

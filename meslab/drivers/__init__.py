@@ -1,0 +1,1 @@
+"""Where nodes run. Nothing is imported here, since the embedded runtime starts through it."""

@@ -1,0 +1,123 @@
+"""The embedded driver."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+import psutil
+
+from meslab import home
+from meslab.drivers.base import Driver
+from meslab.drivers.embedded import flags, marks, programs
+from meslab.drivers.embedded.host import check_host
+from meslab.drivers.embedded.library import ensure_library, library_path
+from meslab.drivers.embedded.runtime import LOG_FILE, MARK
+from meslab.drivers.loopback import LOOPBACK
+from meslab.files import remove_folder
+from meslab.plan.model import Abilities, HostFacts, Node, Plan
+from meslab.reporter import Reporter
+
+_MEGABYTE = 1024 * 1024
+# Daemons get nothing else of the user's environment: Mesos reads MESOS_* and LIBPROCESS_* as flags.
+_INHERITED = {
+    *("PATH", "HOME", "USER", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "NO_PROXY"),
+}
+
+
+class EmbeddedDriver(Driver):
+    def __init__(self, cluster: str) -> None:
+        super().__init__(cluster)
+        self._nodes = home.clusters_folder() / cluster / "nodes"
+        self._programs = self._nodes.with_name("programs")
+
+    @classmethod
+    def clusters(cls) -> set[str]:
+        return {node.parent.parent.name for node in marks.nodes_under(home.clusters_folder())}
+
+    def abilities(self) -> Abilities:
+        return Abilities(
+            driver="embedded",
+            gpu_modes=("counted",),
+            marathon=False,
+            many_masters=False,
+            elsewhere="For that, use Docker with the docker driver, which is not released yet.",
+        )
+
+    def facts(self) -> HostFacts:
+        nearest_folder = next(folder for folder in self._nodes.parents if folder.exists())
+        return HostFacts(
+            cpus=os.cpu_count() or 1,
+            mem=psutil.virtual_memory().total // _MEGABYTE,
+            disk=shutil.disk_usage(nearest_folder).total // _MEGABYTE,
+            address=LOOPBACK,
+            nodes_folder=str(self._nodes),
+            programs_folder=str(self._programs),
+            privileged=False,
+        )
+
+    def check(self, plan: Plan) -> None:
+        for node in plan.nodes:
+            flags.check_flags(node)
+
+    def prepare(self, reporter: Reporter) -> None:
+        check_host()
+        ensure_library(reporter)
+
+    def start(self, nodes: Sequence[Node]) -> None:
+        self.stop(nodes)  # what a node left behind if its supervisor died with it
+        programs.install(self._programs)
+        starters = [self._start(node) for node in nodes]
+        for starter in starters:
+            starter.communicate()
+
+    def _start(self, node: Node) -> "subprocess.Popen[bytes]":
+        folder = self._nodes / node.name
+        folder.mkdir(parents=True, exist_ok=True)
+        environment = {
+            name: text for name, text in os.environ.items() if name.upper() in _INHERITED
+        }
+        arguments = [f"--{name}={value}" for name, value in node.flags.items()]
+        with (folder / LOG_FILE).open("ab") as log:
+            return subprocess.Popen(
+                [*programs.command("supervisor"), str(library_path()), node.role, *arguments],
+                env=environment | {MARK: str(folder)},
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,  # closed once the daemon's process id is on disk
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def running(self) -> set[str]:
+        return {folder.name for folder in self._nodes.glob("*") if marks.daemon_of(folder)}
+
+    def stop(self, nodes: Sequence[Node]) -> None:
+        folders = {self._nodes / node.name for node in nodes}
+        marks.end_processes(lambda folder: folder in folders)
+
+    def remove(self) -> None:
+        marks.end_processes(lambda folder: folder.parent == self._nodes)
+        remove_folder(self._nodes)
+        remove_folder(self._programs)
+
+    def log(self, node: Node, follow: bool = False) -> Iterator[bytes]:
+        path = self._nodes / node.name / LOG_FILE
+        if not path.exists():
+            return
+        with path.open("rb") as file:
+            while True:
+                yield from iter(lambda: file.read(65_536), b"")
+                if not follow or not os.fstat(file.fileno()).st_nlink:
+                    return
+                time.sleep(0.1)
+
+    def url(self, address: tuple[str, int]) -> str:
+        return "http://{}:{}".format(*address)
+
+    def shared_folder(self, folder: Path) -> AbstractContextManager[str]:
+        return nullcontext(str(folder))

@@ -1,0 +1,29 @@
+"""Whether this machine can load Apache's binary."""
+
+import platform
+
+from meslab.drivers.embedded.runtime.abi import CXX, SASL, ZLIB, load_any
+from meslab.errors import MeslabError
+
+# The packages that hold each library: Debian's, then Fedora's.
+_PACKAGES = {
+    SASL: ("libsasl2-2", "cyrus-sasl-lib"),
+    CXX: ("libstdc++6", "libstdc++"),
+    ZLIB: ("zlib1g", "zlib"),
+}
+
+
+def check_host() -> None:
+    system, machine = platform.system(), platform.machine()
+    if (system, machine) != ("Linux", "x86_64") or platform.libc_ver()[0] != "glibc":
+        raise MeslabError(
+            "The embedded driver runs Apache's binary, which is for Linux on x86-64 with glibc. "
+            f"This is {system} on {machine}, with {platform.libc_ver()[0] or 'another C library'}.",
+            "Run meslab in an x86-64 virtual machine or container with Debian, Ubuntu or Fedora.",
+        )
+    for names, (debian, fedora) in _PACKAGES.items():
+        if not load_any(names):
+            raise MeslabError(
+                f"Mesos needs the library {names[0].partition('.')[0]}, which is not installed.",
+                f"Install it: `sudo apt-get install {debian}`, or `sudo dnf install {fedora}`.",
+            )

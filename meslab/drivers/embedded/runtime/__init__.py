@@ -1,0 +1,21 @@
+"""The programs that run inside an embedded node. They use the standard library alone.
+
+supervisor
+  daemon            Apache's master or agent, called through abi
+    fetcher         mesos-fetcher
+    launcher        mesos-containerizer, one for each container
+      executor      mesos-executor, or a framework's own
+        the task
+"""
+
+MARK = "MESLAB_NODE_FOLDER"
+PID_FILE = "pid"
+LOG_FILE = "log"
+SUPERVISOR_NAME = "meslab-node"
+
+PROGRAMS = {
+    "mesos-containerizer": "launcher",
+    "mesos-executor": "executor",
+    "mesos-default-executor": "executor",
+    "mesos-fetcher": "fetcher",
+}

@@ -1,0 +1,112 @@
+"""Calls C++ in Apache's library from ctypes.
+
+Names and layouts are those of one binary, which its SHA-256 pins: GCC's x86-64 ABI, the C++11
+libstdc++, and Mesos 1.11.0's stout. Every argument is an address or a small integer, and a
+function that returns an object takes the place for it as its first argument, as a constructor
+does. Nothing is ever freed: these objects live as long as the daemon.
+"""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+
+SASL = ("libsasl2.so.2", "libsasl2.so.3")
+CURL = ("libcurl.so.4", "libcurl-gnutls.so.4")
+CXX = ("libstdc++.so.6",)
+ZLIB = ("libz.so.1",)
+
+STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+
+_OBJECT_SIZE = 1 << 16  # more than any object made here
+_NONE = 1  # an Option is its state, then its value at offset 8
+# Where the library keeps the addresses of curl_global_init, curl_easy_init and curl_easy_cleanup.
+_CURL_SLOTS = (0x4CDF038, 0x4CDF350, 0x4CE0230)
+
+_libc = ctypes.CDLL(None)
+_libc.calloc.restype = _libc.dlopen.restype = ctypes.c_void_p
+_libc.dlerror.restype = ctypes.c_char_p
+
+
+def load_any(names: tuple[str, ...], mode: int = ctypes.RTLD_LOCAL) -> bool:
+    for name in names:
+        with suppress(OSError):
+            ctypes.CDLL(name, mode)
+            return True
+    return False
+
+
+class Library:
+    def __init__(self, path: str) -> None:
+        # ctypes would bind every symbol at once, and some have no library any more.
+        self._handle: int = _libc.dlopen(os.fsencode(path), os.RTLD_LAZY | os.RTLD_GLOBAL)
+        if not self._handle:
+            sys.exit(f"Failed to load Mesos: {os.fsdecode(_libc.dlerror())}")
+        self._functions = ctypes.CDLL(path, handle=self._handle)
+
+    def call(self, symbol: str, *arguments: int) -> None:
+        self._functions[symbol](*map(ctypes.c_void_p, arguments))
+
+    def make(self, symbol: str, *arguments: int) -> int:
+        """The object that a constructor builds or a function returns."""
+        place = allocate()
+        self.call(symbol, place, *arguments)
+        return place
+
+    def make_or_exit(self, symbol: str, *arguments: int, value_size: int = 8) -> int:
+        """The value in a Try<T>, which is an Option<T> followed by an Option<Error>."""
+        result = self.make(symbol, *arguments)
+        if ctypes.c_int.from_address(result).value == _NONE:
+            message = ctypes.string_at(pointer_at(result + 8 + value_size + 8))
+            sys.exit(f"Failed to start: {os.fsdecode(message)}")
+        return pointer_at(result + 8)
+
+    def do_without_curl(self) -> None:
+        """Makes curl fail to initialise, which Mesos handles, instead of being a null pointer."""
+        base = pointer_at(self._handle)  # the first field of the loader's link_map
+        returns_zero = ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value
+        for slot in _CURL_SLOTS:
+            ctypes.c_void_p.from_address(base + slot).value = returns_zero
+
+
+def allocate(size: int = _OBJECT_SIZE) -> int:
+    address: int = _libc.calloc(1, size)
+    return address
+
+
+def pointer_at(address: int) -> int:
+    return ctypes.c_size_t.from_address(address).value
+
+
+def c_string(text: str) -> int:
+    data = os.fsencode(text)
+    address = allocate(len(data) + 1)
+    ctypes.memmove(address, data, len(data))
+    return address
+
+
+def words(values: list[int], place: int = 0) -> int:
+    place = place or allocate(8 * len(values))
+    (ctypes.c_size_t * len(values)).from_address(place)[:] = list(values)
+    return place
+
+
+def string(text: str, place: int = 0) -> int:
+    """A std::string: its characters, its length and its capacity."""
+    length = len(os.fsencode(text))
+    return words([c_string(text), length, length, 0], place)
+
+
+def some(text: str) -> int:
+    option = allocate()
+    string(text, option + 8)
+    return option
+
+
+def none() -> int:
+    return words([_NONE], allocate())
+
+
+def virtual_base(this: int, number: int) -> int:
+    """An object's nth virtual base. The offsets stand before its table of virtual functions."""
+    return this + ctypes.c_long.from_address(pointer_at(this) - 16 - 8 * number).value

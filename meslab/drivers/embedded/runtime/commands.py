@@ -1,0 +1,15 @@
+"""Reads Mesos's CommandInfo."""
+
+from meslab.recordio import Json
+
+
+def program_and_arguments(command: Json) -> tuple[str, list[str]]:
+    if command.get("shell", True):
+        return "/bin/sh", ["sh", "-c", command["value"]]
+    return command["value"], command.get("arguments") or [command["value"]]
+
+
+def variables(environment: Json | None) -> dict[str, str]:
+    """Secrets have no value here. The agent resolves them and passes them separately."""
+    listed = (environment or {}).get("variables", [])
+    return {variable["name"]: variable["value"] for variable in listed if "value" in variable}

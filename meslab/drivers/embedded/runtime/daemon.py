@@ -1,0 +1,118 @@
+"""Stands in for the main() of mesos-master and mesos-agent, which Apache's file lacks."""
+
+import ctypes
+import os
+import shutil
+
+from meslab.drivers.embedded.runtime import abi
+from meslab.drivers.embedded.runtime.abi import STRING, Library, none, some, string
+
+_OPTIONAL_STRING = f"RK6OptionI{STRING}E"
+_SLAVE = "_ZN5mesos8internal5slave"
+_FOREVER = -1_000_000_000  # Seconds(-1)
+_NULL = 0
+
+# Offsets in local::Flags.
+_LOCAL_WORK_DIR, _LOCAL_AGENT_COUNT = 8, 40
+
+
+def run(path: str, role: str, flags: dict[str, str]) -> None:
+    """Returns when the daemon has shut down."""
+    os.environ["LIBPROCESS_IP"] = flags.pop("ip")
+    os.environ["LIBPROCESS_PORT"] = flags.pop("port")
+    if role == "master" or "credential" in flags:
+        abi.load_any(abi.SASL, os.RTLD_GLOBAL)
+    # An agent uses curl for one thing: to learn the size of a URI that it is to cache.
+    has_curl = role == "agent" and abi.load_any(abi.CURL, os.RTLD_GLOBAL)
+    mesos = Library(path)
+    if not has_curl:
+        mesos.do_without_curl()
+    name = "master" if role == "master" else "slave(1)"
+    mesos.call(f"_ZN7process10initializeE{_OPTIONAL_STRING}S9_S9_", some(name), none(), none())
+    actor = _start_master(mesos, flags) if role == "master" else _start_agent(mesos, name, flags)
+    mesos.call("_ZN7process4waitERKNS_4UPIDERK8Duration", actor, abi.words([_FOREVER]))
+
+
+def _start_master(mesos: Library, flags: dict[str, str]) -> int:
+    """As mesos-local with no agents, which reads the master's flags from the environment."""
+    local = mesos.make("_ZN5mesos8internal5local5FlagsC1Ev")
+    string(flags.pop("work_dir"), local + _LOCAL_WORK_DIR)
+    ctypes.c_int.from_address(local + _LOCAL_AGENT_COUNT).value = 0
+    os.environ.update({f"MESOS_{name.upper()}": value for name, value in flags.items()})
+    launch = "_ZN5mesos8internal5local6launchERKNS1_5FlagsEPNS_9allocator9AllocatorE"
+    return mesos.make(launch, local, _NULL)
+
+
+def _start_agent(mesos: Library, name: str, values: dict[str, str]) -> int:
+    """Builds the agent's parts as src/slave/main.cpp does."""
+    _reset_as_after_reboot(values["work_dir"], values["runtime_dir"])
+    flags = _agent_flags(mesos, values)
+    collector = mesos.make(f"{_SLAVE}16GarbageCollectorC1ERK{STRING}", string(values["work_dir"]))
+    containerizer = mesos.make_or_exit(
+        f"{_SLAVE}13Containerizer6createERKNS1_5FlagsEbPNS1_7FetcherEPNS1_16GarbageCollectorE"
+        "PNS_14SecretResolverEPNS1_16VolumeGidManagerEPNS0_20PendingFutureTrackerE"
+        "PNS1_9CSIServerE",
+        flags,
+        False,  # not inside mesos-local
+        mesos.make(f"{_SLAVE}7FetcherC1ERKNS1_5FlagsE", flags),
+        collector,
+        mesos.make_or_exit(f"_ZN5mesos14SecretResolver6createE{_OPTIONAL_STRING}", none()),
+        *[_NULL] * 3,
+    )
+    detector = mesos.make_or_exit(
+        f"_ZN5mesos6master8detector14MasterDetector6createE{_OPTIONAL_STRING}SC_RKS3_I8DurationE",
+        some(values["master"]),
+        none(),
+        none(),
+    )
+    files = f"_ZN5mesos8internal5FilesC1E{_OPTIONAL_STRING}RKS2_IPNS_10AuthorizerEE"
+    agent = mesos.make(
+        f"{_SLAVE}5SlaveC1ERK{STRING}RKNS1_5FlagsEPNS_6master8detector14MasterDetectorE"
+        "PNS1_13ContainerizerEPNS0_5FilesEPNS1_16GarbageCollectorE"
+        "PNS1_23TaskStatusUpdateManagerEPNS_5slave17ResourceEstimatorEPNSQ_13QoSControllerE"
+        "PNS_15SecretGeneratorEPNS1_16VolumeGidManagerEPNS0_20PendingFutureTrackerE"
+        "ON7process5OwnedINS1_9CSIServerEEE"
+        "RK6OptionINS11_7network8internal6SocketINS17_4unix7AddressEEEE"
+        "RKS16_IPNS_10AuthorizerEE",
+        string(name),
+        flags,
+        detector,
+        containerizer,
+        mesos.make(files, none(), none()),
+        collector,
+        mesos.make(f"{_SLAVE}23TaskStatusUpdateManagerC1ERKNS1_5FlagsE", flags),
+        mesos.make_or_exit(f"_ZN5mesos5slave17ResourceEstimator6createE{_OPTIONAL_STRING}", none()),
+        mesos.make_or_exit(f"_ZN5mesos5slave13QoSController6createE{_OPTIONAL_STRING}", none()),
+        *[_NULL] * 3,  # secret generator, volume gid manager, future tracker
+        abi.allocate(),  # an empty Owned<CSIServer>
+        none(),  # executor socket
+        none(),  # authorizer
+    )
+    return mesos.make("_ZN7process5spawnEPNS_11ProcessBaseEb", abi.virtual_base(agent, 1), False)
+
+
+def _agent_flags(mesos: Library, values: dict[str, str]) -> int:
+    flags = mesos.make(f"{_SLAVE}5FlagsC1Ev")
+    argv = ["mesos-agent", *(f"--{name}={value}" for name, value in values.items())]
+    mesos.make_or_exit(
+        f"_ZN5flags9FlagsBase4loadE{_OPTIONAL_STRING}iPKPKcbb",
+        abi.virtual_base(flags, 2),
+        none(),  # none from the environment
+        len(argv),
+        abi.words([*map(abi.c_string, argv), _NULL]),
+        False,  # no unknown flags
+        False,  # no duplicates
+        value_size=24,  # a vector of warnings
+    )
+    return flags
+
+
+def _reset_as_after_reboot(work_dir: str, runtime_dir: str) -> None:
+    """The last run's tasks are gone, and the agent must not kill whatever has their ids now.
+
+    Told of a reboot, it keeps its own id and its reservations, and trusts no process id.
+    """
+    shutil.rmtree(runtime_dir, ignore_errors=True)
+    os.makedirs(f"{work_dir}/meta", exist_ok=True)
+    with open(f"{work_dir}/meta/boot_id", "w") as file:
+        file.write("an earlier boot")

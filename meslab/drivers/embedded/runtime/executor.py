@@ -1,0 +1,197 @@
+"""mesos-executor: runs one command task, and reports on it as Mesos's own executor does."""
+
+import json
+import os
+import queue
+import re
+import sched
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from meslab.drivers.embedded.runtime import commands, tree
+from meslab.drivers.embedded.runtime.agent_link import AgentLink
+from meslab.drivers.embedded.runtime.task_process import TaskProcess
+from meslab.labels import ENFORCE_MEMORY
+from meslab.recordio import Json
+
+_DEFAULT_GRACE = 3.0
+_SHUTDOWN_MARGIN = 1.1  # kept back from the agent's grace period, to report in
+_MEMORY_INTERVAL = 0.5
+_SECONDS = {
+    **{"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "secs": 1, "mins": 60},
+    **{"hrs": 3600, "days": 86_400, "weeks": 604_800},
+}
+
+
+def main(arguments: list[str]) -> int:
+    return Executor(arguments, dict(os.environ)).run()
+
+
+class Executor:
+    """Threads only watch. They hand what they see to the main one, which alone acts."""
+
+    def __init__(self, arguments: list[str], environment: dict[str, str]) -> None:
+        flags = dict(argument.removeprefix("--").partition("=")[::2] for argument in arguments)
+        secrets = commands.variables(json.loads(flags.get("task_environment", "{}")))
+        self._environment = environment | secrets
+        self._agent = AgentLink(environment)
+        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self._timers = sched.scheduler()
+        self._framework: Json = {}
+        self._task: Json = {}
+        self._lasting: Json = {}  # what every update repeats: the id, and the checks' last word
+        self._process: TaskProcess | None = None
+        self._killed_at: float | None = None
+        self._verdict: Json = {}
+        self._over = False
+
+    def run(self) -> int:
+        tree.set_name("mesos-executor")
+        self._watch(self._watch_agent)
+        while not self._over or self._agent.unacknowledged:
+            with suppress(queue.Empty):
+                self._inbox.get(timeout=self._timers.run(blocking=False))()
+        return 0
+
+    def _watch(self, watcher: Callable[[], None]) -> None:
+        threading.Thread(target=watcher, daemon=True).start()
+
+    def _watch_agent(self) -> None:
+        for event in self._agent.events():
+            self._inbox.put(partial(self._on_event, event))
+        os._exit(1)  # and the launcher ends the task
+
+    def _on_event(self, event: Json) -> None:
+        match event["type"]:
+            case "SUBSCRIBED":
+                self._framework = event["subscribed"]["framework_info"]
+            case "LAUNCH":
+                self._launch(event["launch"]["task"])
+            case "LAUNCH_GROUP":
+                for task in event["launch_group"]["task_group"]["tasks"]:
+                    self._refuse(task, "meslab's embedded driver cannot run task groups (pods)")
+            case "ACKNOWLEDGED":
+                self._agent.unacknowledged.discard(event["acknowledged"]["uuid"])
+            case "KILL":
+                self._kill(_grace(event["kill"], _grace(self._task, _DEFAULT_GRACE)))
+            case "SHUTDOWN":
+                period = _duration(self._environment["MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD"])
+                self._kill(period - _SHUTDOWN_MARGIN)
+                self._over = self._process is None
+
+    def _launch(self, task: Json) -> None:
+        self._task, self._lasting = task, _first_status(task)
+        self._update("TASK_STARTING")
+        role = task["resources"][0].get("allocation_info", {}).get("role", "*")
+        self._environment |= commands.variables(task["command"].get("environment"))
+        self._environment["MESOS_ALLOCATION_ROLE"] = role
+        try:
+            process = self._process = TaskProcess(task["command"], self._environment)
+        except (OSError, ValueError, KeyError) as error:
+            self._refuse(task, f"Command could not be started: {error}")
+            return
+        self._update("TASK_RUNNING")
+        self._watch(lambda: self._inbox.put(partial(self._on_exit, process, process.wait())))
+        if "health_check" in task:
+            self._watch(self._watch_health)
+        if "check" in task:
+            self._watch(self._watch_check)
+        if limit := int(task.get("max_completion_time", {}).get("nanoseconds", 0)):
+            self._timers.enter(limit / 1e9, 0, self._fail, ("REASON_MAX_COMPLETION_TIME_REACHED",))
+        if any(
+            label["key"] == ENFORCE_MEMORY for label in task.get("labels", {}).get("labels", [])
+        ):
+            mem = sum(
+                each["scalar"]["value"] for each in task["resources"] if each["name"] == "mem"
+            )
+            self._timers.enter(_MEMORY_INTERVAL, 0, self._check_memory, (mem,))
+
+    def _refuse(self, task: Json, message: str) -> None:
+        self._agent.update(_first_status(task) | {"state": "TASK_FAILED", "message": message})
+        self._over = True
+
+    def _watch_health(self) -> None:
+        from meslab.drivers.embedded.runtime.checks import health_reports
+
+        for healthy, fatal in health_reports(self._task["health_check"], self._environment):
+            reason = "REASON_TASK_HEALTH_CHECK_STATUS_UPDATED"
+            self._inbox.put(partial(self._on_check, reason, {"healthy": healthy}, fatal))
+
+    def _watch_check(self) -> None:
+        from meslab.drivers.embedded.runtime.checks import check_reports
+
+        for result in check_reports(self._task["check"], self._environment):
+            news = _check_status(self._task, result)
+            self._inbox.put(
+                partial(self._on_check, "REASON_TASK_CHECK_STATUS_UPDATED", news, False)
+            )
+
+    def _on_check(self, reason: str, news: Json, fatal: bool) -> None:
+        if self._process and self._killed_at is None:
+            self._lasting |= news
+            self._update("TASK_RUNNING", reason=reason)
+            if fatal:
+                self._kill(_grace(self._task, _DEFAULT_GRACE))
+                self._verdict["healthy"] = False
+
+    def _check_memory(self, megabytes: float) -> None:
+        if self._process and self._process.exceeds(megabytes):
+            message = f"Memory limit exceeded: Requested: {megabytes:g}MB"
+            self._fail("REASON_CONTAINER_LIMITATION_MEMORY", message=message)
+        else:
+            self._timers.enter(_MEMORY_INTERVAL, 0, self._check_memory, (megabytes,))
+
+    def _fail(self, reason: str, **more: str) -> None:
+        if self._killed_at is None:
+            self._verdict = {"state": "TASK_FAILED", "reason": reason, **more}
+            self._killed_at = time.monotonic()
+            self._send(signal.SIGKILL)
+
+    def _kill(self, grace: float) -> None:
+        """A second kill can shorten the grace period, since the earlier timer wins."""
+        if self._process is None:
+            return
+        if self._killed_at is None:
+            self._verdict, self._killed_at = {"state": "TASK_KILLED"}, time.monotonic()
+            if {"type": "TASK_KILLING_STATE"} in self._framework.get("capabilities", []):
+                self._update("TASK_KILLING")
+            self._send(signal.SIGTERM)
+        self._timers.enterabs(self._killed_at + grace, 0, self._send, (signal.SIGKILL,))
+
+    def _send(self, number: int) -> None:
+        if self._process:
+            self._process.send(number)
+
+    def _on_exit(self, process: TaskProcess, exit_code: int) -> None:
+        process.finish()
+        self._process, self._over = None, True
+        self._lasting.pop("healthy", None)
+        state = "TASK_FAILED" if exit_code else "TASK_FINISHED"
+        ending = {"state": state, "message": f"Command {tree.describe(exit_code)}"}
+        self._update(**ending | self._verdict)
+
+    def _update(self, state: str, **more: object) -> None:
+        self._agent.update(self._lasting | {"state": state} | more)
+
+
+def _first_status(task: Json) -> Json:
+    return {"task_id": task["task_id"]} | (_check_status(task, {}) if "check" in task else {})
+
+
+def _check_status(task: Json, result: Json) -> Json:
+    kind = task["check"]["type"]
+    return {"check_status": {"type": kind, kind.lower(): result}}
+
+
+def _grace(holder: Json, otherwise: float) -> float:
+    period = holder.get("kill_policy", {}).get("grace_period")
+    return int(period["nanoseconds"]) / 1e9 if period else otherwise
+
+
+def _duration(text: str) -> float:
+    number, unit, _ = re.split(r"([a-z]+)$", text)
+    return float(number) * _SECONDS[unit]

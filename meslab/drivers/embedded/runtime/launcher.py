@@ -1,0 +1,81 @@
+"""mesos-containerizer: the first process of a container, which outlives all others in it."""
+
+import os
+import resource
+import signal
+import sys
+
+from meslab import recordio
+from meslab.drivers.embedded.runtime import MARK, PROGRAMS, commands, tree
+from meslab.recordio import Json
+
+_FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# A task runs as the user, so it finds the user's programs and home.
+_INHERITED = ("PATH", "HOME", "USER", "LANG")
+
+
+def main(arguments: list[str]) -> int:
+    info = recordio.decode(os.environb[b"MESOS_CONTAINERIZER_LAUNCH_INFO"])
+    tree.adopt_orphans()
+    tree.set_name("mesos-container")
+    if not _agent_says_go():
+        return 1
+    child = os.fork()
+    if child == 0:
+        os._exit(_become_executor(info))
+    for number in _FORWARDED:
+        signal.signal(number, lambda received, _: tree.send([child], received))
+    status = tree.wait_for(child)
+    for number in _FORWARDED:
+        signal.signal(number, signal.SIG_IGN)
+    tree.kill_descendants()
+    with open(os.path.join(_flag("RUNTIME_DIRECTORY"), "status"), "w") as file:
+        file.write(str(status))
+    os._exit(0)
+
+
+def _flag(name: str) -> str:
+    return os.environ[f"MESOS_CONTAINERIZER_{name}"]
+
+
+def _agent_says_go() -> bool:
+    """The agent writes a byte once it has fetched the container's URIs."""
+    os.close(int(_flag("PIPE_WRITE")))
+    with open(int(_flag("PIPE_READ")), "rb", 0) as pipe:
+        return bool(pipe.read(1))
+
+
+def _become_executor(info: Json) -> int:
+    program, arguments = commands.program_and_arguments(info["command"])
+    environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    environment |= commands.variables(info.get("environment")) | {MARK: os.environ[MARK]}
+    try:
+        os.chdir(info.get("working_directory", "."))
+        _set_limits(info.get("rlimits", {}).get("rlimits", []))
+        if _is_ours(program):  # which saves starting Python a second time
+            from meslab.drivers.embedded.runtime.executor import Executor
+
+            return Executor(arguments[1:], environment).run()
+        for number in signal.SIGPIPE, signal.SIGXFSZ:  # which Python ignores
+            signal.signal(number, signal.SIG_DFL)
+        # As in Mesos, a bare name is looked for in the sandbox first.
+        in_sandbox = os.path.isfile(program) and os.access(program, os.X_OK)
+        os.execvpe(os.path.abspath(program) if in_sandbox else program, arguments, environment)
+    except (OSError, ValueError) as error:
+        print(f"Failed to execute {program!r}: {error}", file=sys.stderr, flush=True)
+        return 127
+
+
+def _is_ours(program: str) -> bool:
+    folder, name = os.path.split(program)
+    beside_us = os.path.exists(os.path.join(folder, "mesos-containerizer"))
+    return os.path.isabs(folder) and beside_us and PROGRAMS.get(name) == "executor"
+
+
+def _set_limits(limits: list[Json]) -> None:
+    for limit in limits:
+        kind = getattr(resource, limit["type"].replace("RLMT_", "RLIMIT_"), None)
+        if kind is None:
+            raise ValueError(f"the embedded driver cannot set {limit['type']}")
+        soft, hard = (int(limit.get(end, resource.RLIM_INFINITY)) for end in ("soft", "hard"))
+        resource.setrlimit(kind, (soft, hard))

@@ -1,0 +1,61 @@
+"""Keeps hold of a tree of processes without cgroups."""
+
+import ctypes
+import os
+import signal
+from contextlib import suppress
+
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def adopt_orphans() -> None:
+    """From now on no descendant can leave this process's tree, however it detaches itself."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def set_name(name: str) -> None:
+    """The name that `ps` and `top` show."""
+    ctypes.CDLL(None).prctl(_PR_SET_NAME, name.encode(), 0, 0, 0)
+
+
+def descendants(root: int) -> list[int]:
+    """All but the caller, parents first."""
+    children: dict[int, list[int]] = {}
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb", 0) as stat:
+            parent = int(stat.read().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(pid))
+    found = [root]
+    for member in found:
+        found += children.pop(member, [])
+    return [member for member in found[1:] if member != os.getpid()]
+
+
+def send(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def wait_for(child: int) -> int:
+    """The child's wait status. Adopted orphans are reaped along the way."""
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            return status
+
+
+def kill_descendants() -> None:
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                send(descendants(os.getpid()), signal.SIGKILL)
+                os.wait()
+
+
+def describe(exit_code: int) -> str:
+    """In the words of Mesos, which frameworks parse. A negative code is a signal."""
+    if exit_code < 0:
+        return f"terminated with signal {signal.strsignal(-exit_code)}"
+    return f"exited with status {exit_code}"

@@ -1,0 +1,34 @@
+"""The errors and warnings that users see."""
+
+from collections.abc import Iterable
+
+
+class MeslabError(Exception):
+    """A failure, with its cause and what to do about it."""
+
+    exit_code = 1
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(cause, fix)
+        self.cause = cause
+        self.fix = fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.fix}" if self.fix else self.cause
+
+
+class InputError(MeslabError):
+    """What was asked for is malformed or impossible. Nothing was started."""
+
+    exit_code = 2
+
+
+class MeslabWarning(UserWarning):
+    """Mesos will accept this, but will do something that was probably not meant."""
+
+
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known word that a mistyped one was meant to be."""
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(word.lower(), list(known), 1, cutoff)), None)

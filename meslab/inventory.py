@@ -1,0 +1,45 @@
+"""Which clusters exist, and their removal. Both work when a cluster's state is lost."""
+
+from contextlib import suppress
+
+from meslab.drivers.registry import all_drivers, driver_class
+from meslab.errors import MeslabError
+from meslab.recordio import Json
+from meslab.reporter import Reporter
+from meslab.status import read_status
+from meslab.store import DamagedStateError, Store, stored_names
+
+
+def cluster_names() -> list[str]:
+    return sorted(stored_names().union(*(each.clusters() for each in all_drivers().values())))
+
+
+def summary(name: str) -> Json:
+    """A row of `meslab ls`."""
+    row: Json = {"name": name, "driver": None, "state": "damaged", "master_url": None, "agents": 0}
+    with suppress(MeslabError):
+        if record := Store(name).read():
+            driver = driver_class(record.driver)(name)
+            row["driver"], row["agents"] = record.driver, len(record.plan.agents)
+            row["master_url"] = driver.url(record.plan.master.address)
+            row["state"] = read_status(record.plan, driver).state
+    return row
+
+
+def remove_cluster(name: str, reporter: Reporter) -> bool:
+    """False if there was no such cluster."""
+    store = Store(name)
+    with store.lock(reporter):
+        record = None
+        with suppress(DamagedStateError):
+            record = store.read()
+        if record:
+            owners = [driver_class(record.driver)]
+        else:
+            owners = [each for each in all_drivers().values() if name in each.clusters()]
+        existed = bool(owners) or store.folder.exists()
+        for owner in owners:
+            owner(name).remove()
+        store.delete()
+        store.forget_kept_logs()
+    return existed

@@ -1,0 +1,1 @@
+"""`meslab run`: a framework that runs a command and brings back its output."""

@@ -1,0 +1,61 @@
+"""A cluster's agents, as a job sees them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from meslab.clients.endpoint import Endpoint
+from meslab.clients.master import registered_agents
+from meslab.jobs import placement
+from meslab.jobs.job import Job
+from meslab.plan.model import Plan
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    endpoint: Endpoint
+    capacity: placement.Capacity
+    active: bool
+
+
+class Fleet:
+    def __init__(self, plan: Plan, url: Callable[[tuple[str, int]], str]) -> None:
+        self.master = Endpoint(plan.master.name, url(plan.master.address))
+        self._plan = plan
+        self._url = url
+        self._members: dict[str, Member] = {}
+
+    def close(self) -> None:
+        for endpoint in self.master, *(member.endpoint for member in self._members.values()):
+            endpoint.close()
+
+    def member(self, agent_id: str) -> Member | None:
+        if agent_id not in self._members:
+            self.refresh()
+        return self._members.get(agent_id)
+
+    def refresh(self) -> list[Member]:
+        """The agents that are active now."""
+        names = {node.address: node.name for node in self._plan.agents}
+        agents = registered_agents(self.master).values()
+        for agent in agents:
+            name = names.get(agent.address, agent.id)
+            known = self._members.get(agent.id)
+            endpoint = known.endpoint if known else Endpoint(name, self._url(agent.address))
+            capacity = placement.capacity(agent.total, agent.used)
+            self._members[agent.id] = Member(name, endpoint, capacity, agent.active)
+        return [self._members[agent.id] for agent in agents if agent.active]
+
+    def candidates(self, job: Job) -> list[placement.Capacity]:
+        """The active agents that could hold a task of the job once they are idle."""
+        capacities = (member.capacity for member in self.refresh())
+        return [each for each in capacities if placement.could_hold(job, each)]
+
+    def explain_no_candidate(self, job: Job) -> str:
+        """Names the dead agents that could hold it. Raises InputError if there are none."""
+        active = {member.name: member.capacity for member in self.refresh()}
+        planned = {node.name: placement.capacity(node.resources, []) for node in self._plan.agents}
+        everyone = planned | active
+        placement.check_possible(job, list(everyone.values()))
+        names = [name for name, each in everyone.items() if placement.could_hold(job, each)]
+        return f"Every agent that could hold this task is lost or stopped: {', '.join(names)}."

@@ -1,0 +1,211 @@
+"""The framework behind `meslab run`."""
+
+import itertools
+import math
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import BinaryIO
+
+from meslab.clients.endpoint import RefusedError, UnreachableError
+from meslab.clients.sandbox import SandboxFile
+from meslab.clients.scheduler import Scheduler
+from meslab.errors import InputError, MeslabError
+from meslab.jobs import placement
+from meslab.jobs.ending import TIMED_OUT, UNFINISHED, Ending, ending_of
+from meslab.jobs.fleet import Fleet
+from meslab.jobs.job import Job, RunResult
+from meslab.jobs.output import Sink, follow
+from meslab.jobs.task import Task
+from meslab.jobs.task_info import task_info
+from meslab.jobs.waiting import Waiting
+from meslab.recordio import Json
+from meslab.reporter import Reporter
+from meslab.spec.resource_json import from_json
+
+_FRAMEWORK = {"name": "meslab-run", "user": "root", "capabilities": [{"type": "GPU_RESOURCES"}]}
+# An offer that grows is made again at once. One that does not goes to other frameworks meanwhile.
+_REFUSE = {"refuse_seconds": 1}
+_TICK = 0.1
+_STOP_PATIENCE = 8.0  # longer than the 3 s between Mesos's SIGTERM and its SIGKILL
+
+
+class Framework:
+    """Runs one job. Threads read events and output, and hand their news to the calling thread."""
+
+    def __init__(
+        self,
+        job: Job,
+        fleet: Fleet,
+        workdir: str | None,
+        outputs: tuple[BinaryIO | None, BinaryIO | None],
+        reporter: Reporter,
+    ) -> None:
+        if not fleet.candidates(job):
+            raise MeslabError(fleet.explain_no_candidate(job), "`meslab up` restarts what died.")
+        self._job, self._fleet, self._workdir, self._outputs = job, fleet, workdir, outputs
+        self._waiting = Waiting(job, reporter)
+        self._pending = deque(range(job.count))
+        self._launched: dict[str, Task] = {}
+        self._results: dict[int, RunResult] = {}
+        self._serial = itertools.count()
+        self._stopped_for: Ending | None = None
+        self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._output_lock = threading.Lock()
+        self._scheduler = Scheduler(fleet.master, _FRAMEWORK)
+
+    def run(self) -> list[RunResult]:
+        try:
+            threading.Thread(target=self._read_events, daemon=True).start()
+            if not self._work(self._job.timeout or math.inf):
+                self._stop(Ending(TIMED_OUT, f"It timed out after {self._job.timeout:g} s."))
+                self._work(math.inf)  # for output that its reader is slow to take
+        except BaseException:
+            with suppress(MeslabError, OSError):
+                self._stop(Ending(1, "It was interrupted."))
+            raise
+        finally:
+            self._scheduler.teardown()
+            for task in self._launched.values():
+                task.ended.set()
+        return [self._results[index] for index in range(self._job.count)]
+
+    def _work(self, seconds: float) -> bool:
+        """False if time ran out before every task had its result."""
+        deadline = time.monotonic() + seconds
+        while self._pending or self._launched:
+            if time.monotonic() > deadline:
+                return False
+            try:
+                with suppress(queue.Empty):
+                    self._inbox.get(timeout=_TICK)()
+                if self._pending and self._waiting.is_due():
+                    self._review_wait()
+            except (UnreachableError, RefusedError) as error:
+                self._abandon(error.cause)
+        return True
+
+    def _read_events(self) -> None:
+        why = "The master was lost."
+        for event in self._scheduler.events:
+            if event["type"] == "OFFERS":
+                self._inbox.put(partial(self._on_offers, event["offers"].get("offers", [])))
+            elif event["type"] == "UPDATE":
+                self._inbox.put(partial(self._on_status, event["update"]["status"]))
+            elif event["type"] == "ERROR":
+                why = f"The master removed the job: {event['error']['message']}."
+        self._inbox.put(partial(self._abandon, why))
+
+    def _on_offers(self, offers: list[Json]) -> None:
+        sized = [(placement.unreserved(map(from_json, each["resources"])), each) for each in offers]
+        # The fewest GPUs first, which keeps whole agents free for larger tasks.
+        for offered, offer in sorted(sized, key=lambda pair: pair[0]["gpus"]):
+            if tasks := self._fill(offer["agent_id"], offered):
+                launch = [{"type": "LAUNCH", "launch": {"task_infos": tasks}}]
+                self._scheduler.call(
+                    "ACCEPT", offer_ids=[offer["id"]], operations=launch, filters=_REFUSE
+                )
+            else:
+                self._scheduler.call("DECLINE", offer_ids=[offer["id"]], filters=_REFUSE)
+        if not self._pending:
+            self._scheduler.call("SUPPRESS")
+
+    def _fill(self, agent_id: Json, offered: placement.Amounts) -> list[Json]:
+        agent, infos = self._fleet.member(agent_id["value"]), []
+        while agent and self._pending:
+            amounts = placement.take(self._job, agent.capacity.total, offered)
+            if amounts is None:
+                break
+            offered = placement.subtract(offered, amounts)
+            index, task_id = self._pending.popleft(), f"task-{next(self._serial)}"
+            out, err = (
+                Sink(each, self._output_lock, self._job.count > 1) for each in self._outputs
+            )
+            self._launched[task_id] = Task(index, task_id, agent, amounts["mem"], out, err)
+            info = task_info(self._job, index, amounts, self._workdir)
+            infos.append(info | {"task_id": {"value": task_id}, "agent_id": agent_id})
+        return infos
+
+    def _on_status(self, status: Json) -> None:
+        if task := self._launched.get(status["task_id"]["value"]):
+            self._advance(task, status)
+        if "uuid" in status:
+            receipt = {key: status[key] for key in ("agent_id", "task_id", "uuid")}
+            self._scheduler.call("ACKNOWLEDGE", **receipt)
+
+    def _advance(self, task: Task, status: Json) -> None:
+        if status.get("reason") == "REASON_INVALID_OFFERS" and not self._stopped_for:
+            self._pending.appendleft(self._launched.pop(task.id).index)
+            self._scheduler.call("REVIVE")
+            return
+        task.container_id = status.get("container_status", {}).get("container_id")
+        if status["state"] not in UNFINISHED:
+            killed = self._stopped_for if status["state"] == "TASK_KILLED" else None
+            task.end(killed or ending_of(status, task.agent.name, task.mem))
+        self._follow(task)
+
+    def _follow(self, task: Task) -> None:
+        if not task.followed:
+            task.followed = True
+            threading.Thread(target=self._read_output, args=(task,), daemon=True).start()
+
+    def _read_output(self, task: Task) -> None:
+        file = partial(SandboxFile, task.agent.endpoint, self._scheduler.framework_id, task.id)
+        streams = [(file("stdout"), task.stdout), (file("stderr"), task.stderr)]
+        whole = False
+        try:
+            whole = follow(streams, task.ended)
+        except Exception as error:  # such as a reader that has closed the pipe
+            self._inbox.put(partial(_raise, error))
+            task.ended.wait()
+        self._inbox.put(partial(self._finish, task, whole))
+
+    def _finish(self, task: Task, output_is_whole: bool) -> None:
+        self._results[task.index] = self._launched.pop(task.id).result(output_is_whole)
+
+    def _review_wait(self) -> None:
+        if candidates := self._fleet.candidates(self._job):
+            self._waiting.report(candidates, len(self._pending))
+            return
+        try:
+            self._give_up_pending(Ending(1, self._fleet.explain_no_candidate(self._job)))
+        except InputError as error:  # what it needs has been reserved since
+            self._give_up_pending(Ending(1, error.cause))
+
+    def _give_up_pending(self, ending: Ending) -> None:
+        reason = " ".join(filter(None, [ending.reason, self._waiting.last_word()]))
+        while self._pending:
+            self._results[self._pending.pop()] = RunResult(ending.exit_code, "", "", None, reason)
+
+    def _stop(self, ending: Ending) -> None:
+        """Kills the tasks, and waits for their last output."""
+        self._stopped_for = ending
+        self._give_up_pending(ending)
+        with suppress(MeslabError):
+            for task in self._launched.values():
+                if not task.ending:
+                    self._scheduler.call("KILL", task_id={"value": task.id})
+        if not self._work(_STOP_PATIENCE):
+            self._end_all(ending)
+
+    def _abandon(self, why: str) -> None:
+        self._end_all(Ending(1, f"{why} See `meslab status`."))
+
+    def _end_all(self, ending: Ending) -> None:
+        """Goes to the agents: a master that comes back would leave these tasks running for ever."""
+        self._give_up_pending(ending)
+        for task in self._launched.values():
+            if task.container_id and not task.ending:
+                with suppress(MeslabError):
+                    container = {"container_id": task.container_id, "signal": 15}
+                    task.agent.endpoint.operator("KILL_CONTAINER", container)
+            task.end(ending)
+            self._follow(task)
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -1,0 +1,65 @@
+"""What to run, and how it ended."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from meslab.errors import InputError
+
+MAX_COUNT = 100_000
+LEAST_CPUS = 0.001
+LEAST_MEM = 1
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """How one task ended."""
+
+    exit_code: int
+    """As a shell gives it, with 124 for a time-out and 1 for a task that was lost."""
+    stdout: str
+    stderr: str
+    agent: str | None
+    """The name of the agent that it ran on, if it got that far."""
+    reason: str | None
+    """Why it ended, if it did not end by itself."""
+
+
+@dataclass(frozen=True)
+class Job:
+    command: Sequence[str]
+    gpus: int = 0
+    cpus: float | None = None
+    mem: float | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+    count: int = 1
+    timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if not self.command or not self.command[0]:
+            raise InputError("There is no command to run.", "Try `meslab run -- echo hello`.")
+        _check_number("gpus", self.gpus, 0, whole=True)
+        _check_number("count", self.count, 1, whole=True)
+        if self.count > MAX_COUNT:
+            raise InputError(f"--count {self.count} is past the limit of {MAX_COUNT}.")
+        for name, least in ("cpus", LEAST_CPUS), ("mem", LEAST_MEM), ("timeout", 0.001):
+            if getattr(self, name) is not None:
+                _check_number(name, getattr(self, name), least)
+        for name in self.env:
+            if not name or "=" in name:
+                raise InputError(f"{name!r} cannot be the name of an environment variable.")
+        if any("\0" in text for text in (*self.command, *self.env, *self.env.values())):
+            raise InputError("A command and its environment cannot hold a NUL character.")
+
+
+def as_words(command: str | Sequence[str | os.PathLike[str]]) -> list[str]:
+    """A single text is for the shell."""
+    return ["/bin/sh", "-c", command] if isinstance(command, str) else list(map(str, command))
+
+
+def _check_number(name: str, value: object, least: float, whole: bool = False) -> None:
+    valid = isinstance(value, int | float) and least <= value < 1e12
+    if not valid or (whole and math.modf(value)[0]):  # type: ignore[arg-type]
+        kind = "whole number" if whole else "number"
+        raise InputError(f"--{name} must be a {kind} of at least {least:g}, not {value!r}.")

@@ -1,0 +1,126 @@
+"""Whether a task fits on an agent, what it takes there, and why it has to wait."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from meslab.errors import InputError
+from meslab.jobs.job import LEAST_CPUS, LEAST_MEM, Job
+from meslab.spec.resource import Resource, amount
+from meslab.spec.values import format_value
+
+Amounts = dict[str, float]
+
+_UNITS = {"gpus": ("GPU", "GPUs"), "cpus": ("cpu", "cpus"), "mem": ("MB of memory",) * 2}
+_SHARE_WITHOUT_GPUS = 1 / 8
+_MEM_WITHOUT_GPUS = 128
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """The unreserved resources of one agent."""
+
+    total: Amounts
+    free: Amounts
+    reserved: Amounts
+
+
+def unreserved(resources: Iterable[Resource]) -> Amounts:
+    open_to_all = [resource for resource in resources if resource.role in (None, "*")]
+    return {name: amount(open_to_all, name) for name in _UNITS}
+
+
+def capacity(total: Sequence[Resource], used: Sequence[Resource]) -> Capacity:
+    usable = unreserved(total)
+    everything = {name: amount(total, name) for name in _UNITS}
+    return Capacity(usable, subtract(usable, unreserved(used)), subtract(everything, usable))
+
+
+def subtract(amounts: Amounts, taken: Amounts) -> Amounts:
+    return {name: round(value - taken[name], 3) for name, value in amounts.items()}
+
+
+def take(job: Job, total: Amounts, offered: Amounts) -> Amounts | None:
+    """What a task takes from an offer, or None if it does not fit.
+
+    By default that is its GPUs' share of the agent. Where other tasks hold more than their own
+    share, it settles for as little as half, so that a free GPU does not stand idle.
+    """
+    least = _least(job, total)
+    if _short_of(least, offered):
+        return None
+    part = job.gpus / math.floor(offered["gpus"]) if job.gpus else 1
+    return {
+        name: max(least[name], _round_down(name, min(wanted, offered[name] * part)))
+        for name, wanted in _wanted(job, total).items()
+    } | {"gpus": job.gpus}
+
+
+def could_hold(job: Job, agent: Capacity) -> bool:
+    return not _short_of(_least(job, agent.total), agent.total)
+
+
+def check_possible(job: Job, agents: Sequence[Capacity]) -> None:
+    if any(could_hold(job, agent) for agent in agents):
+        return
+    if not agents:
+        raise InputError("The cluster has no agents.", "Start one that has, with --agents.")
+    name, problem = _shortage(job, agents, free=False)
+    fix = f"Ask for less, or start a cluster whose agents have more {name}."
+    if reserved := max(agent.reserved[name] for agent in agents):
+        fix = f"Reserved for roles, and not open to `run`: {_quantity(name, reserved)}. {fix}"
+    raise InputError(f"No agent could ever hold this task: it {problem}.", fix)
+
+
+def explain_wait(job: Job, agents: Sequence[Capacity]) -> str | None:
+    """None if an agent has room. All of these agents could hold the task."""
+    if any(not _short_of(_least(job, agent.total), agent.free) for agent in agents):
+        return None
+    return _shortage(job, agents, free=True)[1]
+
+
+def _shortage(job: Job, agents: Sequence[Capacity], free: bool) -> tuple[str, str]:
+    """The resource that rules out the last agents, and a sentence on it."""
+    left = [(_least(job, agent.total), agent.free if free else agent.total) for agent in agents]
+    which = "one agent"
+    for name in _UNITS:
+        enough = [(least, has) for least, has in left if has[name] >= least[name]]
+        if not enough:
+            break
+        if len(enough) < len(left):
+            which = f"an agent with enough {_UNITS[name][1]}"
+        left = enough
+    least, has = max(left, key=lambda pair: pair[1][name])
+    most = f"the most {'free ' if free else ''}on {which} is {format_value(float(has[name]))}"
+    return name, f"wants {_quantity(name, least[name])}; {most}"
+
+
+def _wanted(job: Job, total: Amounts) -> Amounts:
+    if job.gpus:
+        share = {name: total[name] * job.gpus / max(total["gpus"], job.gpus) for name in _UNITS}
+    else:
+        share = {name: total[name] * _SHARE_WITHOUT_GPUS for name in _UNITS}
+        share["mem"] = max(share["mem"], min(_MEM_WITHOUT_GPUS, total["mem"]))
+    return {"cpus": job.cpus or share["cpus"], "mem": job.mem or share["mem"]}
+
+
+def _least(job: Job, total: Amounts) -> Amounts:
+    wanted = _wanted(job, total)
+    return {
+        "gpus": job.gpus,
+        "cpus": round(job.cpus or max(LEAST_CPUS, wanted["cpus"] / 2), 3),
+        "mem": round(job.mem or max(LEAST_MEM, wanted["mem"] // 2), 3),
+    }
+
+
+def _short_of(needed: Amounts, available: Amounts) -> bool:
+    return any(available[name] < value for name, value in needed.items())
+
+
+def _round_down(name: str, value: float) -> float:
+    steps = 1000 if name == "cpus" else 1
+    return math.floor(round(value * steps, 6)) / steps
+
+
+def _quantity(name: str, value: float) -> str:
+    return f"{format_value(float(value))} {_UNITS[name][value != 1]}"

@@ -1,0 +1,36 @@
+"""One task of a job, from its launch until its output is whole."""
+
+import threading
+from dataclasses import dataclass, field
+
+from meslab.jobs.ending import Ending
+from meslab.jobs.fleet import Member
+from meslab.jobs.job import RunResult
+from meslab.jobs.output import Sink
+from meslab.recordio import Json
+
+
+@dataclass
+class Task:
+    index: int
+    id: str
+    agent: Member
+    mem: float
+    stdout: Sink
+    stderr: Sink
+    container_id: Json | None = None
+    followed: bool = False
+    ending: Ending | None = None
+    ended: threading.Event = field(default_factory=threading.Event)
+
+    def end(self, ending: Ending) -> None:
+        self.ending = self.ending or ending
+        self.ended.set()
+
+    def result(self, output_is_whole: bool) -> RunResult:
+        assert self.ending
+        exit_code, reason = self.ending
+        if not output_is_whole and reason is None:
+            exit_code = exit_code or 1
+            reason = f"It ended, but {self.agent.name} was lost before all its output was read."
+        return RunResult(exit_code, self.stdout.text(), self.stderr.text(), self.agent.name, reason)

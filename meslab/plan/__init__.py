@@ -1,0 +1,1 @@
+"""Spec and host facts in, nodes out. Nothing here does I/O."""

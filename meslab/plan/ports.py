@@ -1,0 +1,78 @@
+"""Which ports a cluster may take, and how agents on one host share those that the spec names."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from meslab.errors import InputError
+from meslab.plan.model import Plan
+from meslab.spec.model import AgentGroup, Spec
+from meslab.spec.names import DEFAULT_NAME
+from meslab.spec.resource import Resource
+from meslab.spec.values import Ranges
+
+MESOS_PORT = 5050
+BLOCK_SIZE = 100
+# All lie below 32768, where Linux starts to hand out ports to outgoing connections.
+_DAEMON_PORTS = range(5100, 10_000)
+_BLOCK_STARTS = (range(31_000, 32_700, BLOCK_SIZE), range(30_900, 9_999, -BLOCK_SIZE))
+
+
+def daemon_candidates(spec: Spec) -> Iterator[int]:
+    """Ports for daemons, best first. Only the default cluster starts at Mesos's usual one."""
+    usual = range(MESOS_PORT, _DAEMON_PORTS.start) if spec.name == DEFAULT_NAME else ()
+    named = named_ports(spec)
+    ports = itertools.chain(usual, _DAEMON_PORTS)
+    return iter(sorted(ports, key=lambda port: port in named))
+
+
+def block_candidates(spec: Spec) -> Iterator[Ranges]:
+    named = named_ports(spec)
+    blocks = (
+        Ranges(((first, first + BLOCK_SIZE - 1),)) for first in itertools.chain(*_BLOCK_STARTS)
+    )
+    return (block for block in blocks if not block & named)
+
+
+def named_ports(spec: Spec) -> Ranges:
+    """The ports that the spec itself gives to tasks."""
+    return _union([each for group in spec.agents for each in group.given("ports")])
+
+
+def task_ports(plan: Plan) -> Ranges:
+    return _union([each for node in plan.agents for each in node.resources])
+
+
+def check_groups_apart(spec: Spec) -> None:
+    groups = [(group.name, _union(group.given("ports"))) for group in spec.agents if group.count]
+    for (one, ports), (other, other_ports) in itertools.combinations(groups, 2):
+        if both := ports & other_ports:
+            raise InputError(
+                f"The groups {one!r} and {other!r} both offer the ports {both}, on one host.",
+                "Give each its own ports, or leave ports out.",
+            )
+
+
+def own_part(resource: Resource, group: AgentGroup, index: int) -> Resource:
+    """One agent's part of a resource that its whole group was given. Only ports are divided."""
+    count, ports = group.count or 1, resource.value
+    if resource.name != "ports" or not isinstance(ports, Ranges) or not ports:
+        return resource
+    if ports.size < count:
+        raise InputError(
+            f"{count} agents on one host cannot share ports:{ports}.",
+            "Give at least one port for each agent, or use --agents 1.",
+        )
+    start, stop = ports.size * index // count, ports.size * (index + 1) // count
+    spans, passed = [], 0
+    for first, last in ports.spans:
+        spans.append((first + max(start - passed, 0), min(last, first + stop - passed - 1)))
+        passed += last - first + 1
+    return replace(resource, value=Ranges.merged((a, b) for a, b in spans if a <= b))
+
+
+def _union(resources: list[Resource]) -> Ranges:
+    values = (each.value for each in resources if each.name == "ports")
+    return Ranges.merged(
+        span for value in values if isinstance(value, Ranges) for span in value.spans
+    )

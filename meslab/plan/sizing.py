@@ -1,0 +1,23 @@
+"""How much of the host each agent offers when the spec does not say."""
+
+from meslab.plan.model import HostFacts
+
+# Left for the host's own programs, as Mesos itself leaves them.
+_SPARE_MEM = 1024
+_SPARE_DISK = 5120
+# Frameworks commonly ask for a cpu and some memory beside each GPU. A small host is
+# overcommitted, since otherwise a GPU would stand free while a job waits for it.
+CPUS_PER_GPU = 1
+MEM_PER_GPU = 1024
+_LEAST_DISK = 1024
+
+
+def default_sizes(host: HostFacts, gpus: int, gpus_of_all: list[int]) -> dict[str, float]:
+    """Agents divide the host in proportion to their GPUs; one with none counts as having one."""
+    weight = max(gpus, 1)
+    whole = sum(max(each, 1) for each in gpus_of_all)
+    return {
+        "cpus": float(weight * max(host.cpus // whole, CPUS_PER_GPU)),
+        "mem": float(weight * max((host.mem - _SPARE_MEM) // whole, MEM_PER_GPU)),
+        "disk": float(weight * max((host.disk - _SPARE_DISK) // whole, _LEAST_DISK)),
+    }

@@ -1,0 +1,24 @@
+"""How the library tells its caller what is going on."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from meslab.errors import MeslabWarning
+
+
+class Reporter:
+    """Reports through `logging` and `warnings`. The command line overrides it."""
+
+    def note(self, text: str) -> None:
+        logging.getLogger("meslab").info("%s", text)
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, MeslabWarning, stacklevel=2)
+
+    @contextmanager
+    def transfer(self, what: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
+        """Yields a function to call with the size of each piece that arrives."""
+        self.note(what)
+        yield lambda size: None

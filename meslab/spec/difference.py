@@ -1,0 +1,34 @@
+"""What differs between two specs."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from meslab.spec.model import Spec
+
+
+def differences(old: Spec, new: Spec) -> list[str]:
+    """A line for each key, such as `agents[0].gpus: 2 -> 4`."""
+    before, after = dict(_leaves(old.model_dump(), "")), dict(_leaves(new.model_dump(), ""))
+    return [
+        f"{key}: {before.get(key, '(not set)')} -> {after.get(key, '(not set)')}"
+        for key in before | after
+        if _meaning(key, before.get(key)) != _meaning(key, after.get(key))
+    ]
+
+
+def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, child in value.items():
+            yield from _leaves(child, f"{path}.{key}".lstrip("."))
+    elif isinstance(value, list):
+        for index, child in enumerate(value):
+            yield from _leaves(child, f"{path}[{index}]")
+    elif value != "":
+        yield path, value if isinstance(value, str) else json.dumps(value)
+
+
+def _meaning(key: str, text: str | None) -> object:
+    if text and key.endswith((".resources", ".attributes")):
+        return sorted(text.split(";"))
+    return text

@@ -1,0 +1,108 @@
+"""Makes a Spec from a file or a mapping and the options that override it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from meslab.errors import InputError, nearest
+from meslab.spec.document import Document, Location, read_document
+from meslab.spec.model import AgentGroup, Spec
+from meslab.spec.values import Warn
+
+if TYPE_CHECKING:
+    from pydantic_core import ErrorDetails
+
+Source = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_GROUP_OPTIONS = ("gpus", "gpu_mode", "resources", "attributes")
+
+
+def load_spec(source: Source, options: Mapping[str, Any], warn: Warn) -> Spec:
+    """An option that is None was not given."""
+    if isinstance(source, str | os.PathLike):
+        document = read_document(Path(source).expanduser())
+    else:
+        document = Document(dict(source or {}))
+    if not isinstance(document.data, dict):
+        raise InputError(document.locate((), "a spec is a mapping of keys, such as 'agents: 2'."))
+    _spell_out_groups(document)
+    for key, value in options.items():
+        if value is not None:
+            _override(document, key, value)
+    doubts: list[str] = []
+    try:
+        spec = Spec.model_validate(document.data, context=doubts.append)
+    except ValidationError as error:
+        problems = dict.fromkeys(_describe(document, each) for each in error.errors()[:20])
+        raise InputError("\n".join(problems)) from None
+    for doubt in dict.fromkeys(doubts):
+        warn(doubt)
+    return spec
+
+
+def _spell_out_groups(document: Document) -> None:
+    """`agents` may be a number or a single group, as well as a list of groups."""
+    agents = document.data.get("agents")
+    if isinstance(agents, list):
+        groups = agents
+    elif isinstance(agents, dict):
+        groups = [agents]
+        for location, origin in list(document.origins.items()):
+            if location[:1] == ("agents",):
+                document.origins[("agents", 0, *location[1:])] = origin
+    else:
+        groups = [{"count": agents}]
+    document.data["agents"] = [dict(each) if isinstance(each, dict) else each for each in groups]
+
+
+def _override(document: Document, key: str, value: Any) -> None:
+    option = "--" + key.replace("_", "-")
+    groups = document.data["agents"]
+    if key == "agents" and not isinstance(value, list):
+        if len(groups) != 1:
+            raise InputError(
+                f"--agents does not say which of the spec's {len(groups)} groups to resize.",
+                "Change 'count' in the file instead.",
+            )
+        key = "count"
+    elif key not in _GROUP_OPTIONS:
+        document.data[key] = value
+        document.origins[key,] = option
+        _spell_out_groups(document)
+        return
+    for index, group in enumerate(groups):
+        if isinstance(group, dict):
+            group[key] = value
+            document.origins["agents", index, key] = option
+
+
+def _describe(document: Document, error: "ErrorDetails") -> str:
+    location: Location = error["loc"]
+    key = next((part for part in reversed(location) if isinstance(part, str)), "spec")
+    if error["type"] == "extra_forbidden":
+        return document.locate(location, _unknown_key(key, in_group=len(location) > 1))
+    if error["type"] == "value_error":
+        problem = str(error["ctx"]["error"])
+    elif error["type"] == "model_type":
+        problem = f"each item is a mapping, such as {{count: 2, gpus: 4}}, not {error['input']!r}"
+    else:
+        expected = error["msg"].partition(", unable")[0].replace("Input should", "it must")
+        problem = f"{expected}, not {error['input']!r}"
+    from_option = document.origins.get(location, "").startswith("--")
+    problem += "" if problem.endswith("?") else "."
+    return document.locate(location, problem if from_option else f"{key}: {problem}")
+
+
+def _unknown_key(key: str, in_group: bool) -> str:
+    here, elsewhere = (AgentGroup, Spec) if in_group else (Spec, AgentGroup)
+    if key in elsewhere.model_fields:
+        place = "at the top of the file" if in_group else "in a group under 'agents'"
+        return f"unknown key {key!r} here. It belongs {place}."
+    if in_group and key in ("cpus", "mem", "disk", "ports"):
+        return f"unknown key {key!r} here. It belongs in 'resources'."
+    if meant := nearest(key, here.model_fields):
+        return f"unknown key {key!r}. Did you mean {meant!r}?"
+    return f"unknown key {key!r}. The keys here are {', '.join(here.model_fields)}."

@@ -1,0 +1,39 @@
+"""The names of clusters and of groups, and which cluster a command means."""
+
+import re
+from pathlib import Path
+
+from meslab.errors import InputError
+
+DEFAULT_NAME = "default"
+DEFAULT_FILE = "meslab.yaml"
+
+
+def check_name(name: str) -> str:
+    """A name becomes a folder and part of a host name, so it holds nothing that could escape."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,47}", name):
+        raise ValueError(
+            f"{name!r} is not a valid name. Use up to 48 letters, digits, '-', '_' and '.', "
+            "starting with a letter or digit"
+        )
+    return str(name)
+
+
+def spec_file(given: Path | None) -> Path | None:
+    """The file that a command reads: the given one, or else meslab.yaml if there is one here."""
+    return given or (Path(DEFAULT_FILE) if Path(DEFAULT_FILE).exists() else None)
+
+
+def current_name(given: str | None) -> str:
+    """The cluster that a command means: the given one, or else the one that `up` would start."""
+    if given is not None:
+        return given
+    if (file := spec_file(None)) is None:
+        return DEFAULT_NAME
+    from meslab.spec.document import read_document
+
+    try:
+        data = read_document(file).data
+    except InputError as error:
+        raise InputError(error.cause, "Mend the file, or say which cluster with --name.") from None
+    return str(data.get("name") or DEFAULT_NAME) if isinstance(data, dict) else DEFAULT_NAME

@@ -1,0 +1,74 @@
+"""One resource of an agent, and Mesos's rules for it (src/common/resources.cpp, roles.cpp)."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from meslab.spec.values import Items, Quantity, Ranges
+
+# Mesos adds scalars as 64-bit thousandths, and the master adds up every agent.
+MAX_SCALAR = 1e12
+
+
+@dataclass(frozen=True)
+class Resource:
+    name: str
+    value: Quantity
+    role: str | None = None
+    """Whom it is reserved for: "*" is nobody, and None the agent's default role."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """What only the JSON form can say, such as a disk's source."""
+
+    def check(self) -> None:
+        """Raises ValueError for what an agent refuses."""
+        if not self.name:
+            raise ValueError("the name is missing")
+        if self.role is not None:
+            check_role(self.role)
+        if isinstance(self.value, float):
+            if 0 < self.value < 0.0005:
+                raise ValueError("Mesos counts in thousandths, and this rounds to nothing")
+            if self.value > MAX_SCALAR:
+                raise ValueError(f"the limit for an amount is {MAX_SCALAR:g}")
+        if isinstance(self.value, Items):
+            for item, times in Counter(self.value.names).items():
+                if times > 1:
+                    raise ValueError(f"the set holds {item!r} twice")
+
+
+def check_role(role: str) -> None:
+    parts = [] if role == "*" else role.split("/")
+    if any(part in ("", ".", "..", "*") or re.search(r"^-|[\t-\r \x7f]", part) for part in parts):
+        raise ValueError(
+            f"{role!r} is not a role. A role is names joined by '/', each without spaces, "
+            "not starting with '-', and none of them '.', '..' or '*'"
+        )
+
+
+def totals(resources: Iterable[Resource]) -> dict[str, Quantity]:
+    """Each name's amount over all roles. Raises ValueError where a name has two types."""
+    sums: dict[str, Quantity] = {}
+    for resource in resources:
+        before, value = sums.get(resource.name), resource.value
+        if not before:
+            sums[resource.name] = value
+        elif isinstance(before, float) and isinstance(value, float):
+            sums[resource.name] = round(before + value, 3)
+        elif isinstance(before, Ranges) and isinstance(value, Ranges):
+            sums[resource.name] = Ranges.merged(before.spans + value.spans)
+        elif isinstance(before, Items) and isinstance(value, Items):
+            sums[resource.name] = Items(tuple(dict.fromkeys(before.names + value.names)))
+        elif value:
+            raise ValueError(
+                f"{resource.name!r} is given with two different types; "
+                "a name is a number, ranges or a set throughout"
+            )
+    return sums
+
+
+def amount(resources: Iterable[Resource], name: str) -> float:
+    """How much there is of a scalar resource."""
+    values = (resource.value for resource in resources if resource.name == name)
+    return round(sum((value for value in values if isinstance(value, float)), 0.0), 3)

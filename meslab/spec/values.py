@@ -1,0 +1,159 @@
+"""The values of resources and attributes, read as Mesos reads them (src/common/values.cpp)."""
+
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+Warn = Callable[[str], None]
+
+MAX_TEXT_LENGTH = 65_536
+_MAX_INTEGER = 2**64 - 1
+_DECIMAL = re.compile(r"[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.A | re.I)
+_HEXADECIMAL = re.compile(r"-?0x[0-9a-f]{1,16}", re.I)
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Whole numbers, as inclusive spans."""
+
+    spans: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def merged(cls, spans: Iterable[tuple[int, int]]) -> "Ranges":
+        result: list[tuple[int, int]] = []
+        for first, last in sorted(spans):
+            if result and first <= result[-1][1] + 1:
+                result[-1] = result[-1][0], max(last, result[-1][1])
+            else:
+                result.append((first, last))
+        return cls(tuple(result))
+
+    @property
+    def size(self) -> int:
+        return sum(last - first + 1 for first, last in self.spans)
+
+    def __bool__(self) -> bool:
+        return bool(self.spans)
+
+    def __contains__(self, number: int) -> bool:
+        return any(first <= number <= last for first, last in self.spans)
+
+    def __and__(self, other: "Ranges") -> "Ranges":
+        pairs = ((max(a, c), min(b, d)) for a, b in self.spans for c, d in other.spans)
+        return Ranges.merged((first, last) for first, last in pairs if first <= last)
+
+    def __str__(self) -> str:
+        return "[" + ",".join(f"{first}-{last}" for first, last in self.spans) + "]"
+
+
+@dataclass(frozen=True)
+class Items:
+    """Mesos's set: named things."""
+
+    names: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    def __str__(self) -> str:
+        return "{" + ",".join(self.names) + "}"
+
+
+Quantity = float | Ranges | Items
+Value = Quantity | str
+
+
+def parse_value(text: str) -> Value:
+    """Raises ValueError for what Mesos refuses."""
+    text = text.replace(" ", "")
+    if not text:
+        raise ValueError("the value is missing")
+    for pair in "{}", "[]", "()":
+        if not _balanced(text, *pair):
+            raise ValueError(f"its {pair} brackets do not match")
+    if text.startswith("["):
+        return _parse_ranges(text)
+    if text.startswith("{") and "[" not in text:
+        return Items(tuple(re.findall(r"[^{},\n]+", text)))
+    if "[" in text or "{" in text:
+        raise ValueError("a bracket can only open the whole value, as in [1-9] or {a,b}")
+    if _HEXADECIMAL.fullmatch(text):
+        return check_scalar(float(int(text, 16)))
+    if _DECIMAL.fullmatch(text):
+        return check_scalar(float(text))
+    return text
+
+
+def check_scalar(number: float) -> float:
+    if not math.isfinite(number):
+        raise ValueError("Mesos reads this as a number, and takes only finite ones")
+    if number < 0:
+        raise ValueError("Mesos takes no negative numbers")
+    if 0 < number < sys.float_info.min:
+        raise ValueError("the number is too small for Mesos")
+    return abs(number)
+
+
+def parse_integer(text: str) -> int:
+    if re.fullmatch(r"\+?[0-9]{1,20}|0[xX][0-9a-fA-F]{1,16}", text):
+        number = int(text, 16 if "x" in text.lower() else 10)
+        if number <= _MAX_INTEGER:
+            return number
+    raise ValueError(f"a range is made of whole numbers, and {text!r} is not one")
+
+
+def format_value(value: Value) -> str:
+    return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def as_in_state(value: Value) -> float | str:
+    """The value as Mesos's /state page shows it."""
+    if isinstance(value, Ranges | Items):
+        return str(value).replace(",", ", ")
+    return value
+
+
+def flag_text(text: str) -> str:
+    """The text itself, or as with any Mesos flag, the content of the file:// that it names."""
+    if text.startswith("file://"):
+        try:
+            with Path(text.removeprefix("file://")).open(encoding="utf-8-sig") as file:
+                text = file.read(MAX_TEXT_LENGTH + 1)
+        except OSError as error:
+            raise ValueError(f"cannot read {text}: {error.strerror}") from None
+    if len(text) > MAX_TEXT_LENGTH:
+        raise ValueError(f"the text is longer than the limit of {MAX_TEXT_LENGTH} characters")
+    text = text.replace("\r\n", "\n")
+    if odd := re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\xa0\u200b\u2018-\u201f\ufeff]", text):
+        raise ValueError(
+            f"{text.strip()!r} holds {odd[0]!a}, a typographic quote or an invisible character "
+            "that Mesos would keep as part of a name or value. Type the text again without it"
+        )
+    return text
+
+
+def _balanced(text: str, opening: str, closing: str) -> bool:
+    depth = 0
+    for character in text:
+        depth += (character == opening) - (character == closing)
+        if depth < 0:
+            return False
+    return depth == 0
+
+
+def _parse_ranges(text: str) -> Ranges:
+    numbers = [parse_integer(token) for token in re.findall(r"[^][,\n-]+", text)]
+    if len(numbers) % 2:
+        raise ValueError("each range needs both its ends, as in [8080-8080,9000-9100]")
+    spans = list(zip(numbers[::2], numbers[1::2], strict=True))
+    return checked_ranges(spans)
+
+
+def checked_ranges(spans: list[tuple[int, int]]) -> Ranges:
+    for first, last in spans:
+        if first > last:
+            raise ValueError(f"the range {first}-{last} runs backwards; write {last}-{first}")
+    return Ranges.merged(spans)

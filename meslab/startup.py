@@ -1,0 +1,131 @@
+"""`up`: brings a cluster to where its spec says, or leaves things as they were."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from meslab.cluster import Cluster
+from meslab.drivers.base import Driver
+from meslab.drivers.loopback import is_free
+from meslab.errors import MeslabError
+from meslab.intent import Intent
+from meslab.plan.model import Abilities, Node, Plan
+from meslab.readiness import wait_until_usable
+from meslab.reporter import Reporter
+from meslab.spec.load import load_spec
+from meslab.spec.model import Spec
+from meslab.store import Record, Store
+
+
+def up(
+    spec: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    *,
+    name: str | None = None,
+    driver: str | None = None,
+    agents: int | None = None,
+    gpus: int | None = None,
+    gpu_mode: str | None = None,
+    resources: str | Mapping[str, Any] | None = None,
+    attributes: str | Mapping[str, Any] | None = None,
+    masters: int | None = None,
+    marathon: bool | None = None,
+    retain: bool = False,
+) -> Cluster:
+    """Starts a cluster, or what has died of it, and returns when it is usable.
+
+    `spec` is the path of a meslab.yaml, or a mapping with its keys. The other arguments override
+    it as the options of `meslab up` do.
+    """
+    options = {
+        **{"name": name, "driver": driver, "masters": masters, "marathon": marathon},
+        **{"agents": agents, "gpus": gpus, "gpu_mode": gpu_mode},
+        **{"resources": resources, "attributes": attributes},
+    }
+    reporter = Reporter()
+    return bring_up(load_spec(spec, options, reporter.warn), reporter, retain)
+
+
+def bring_up(spec: Spec, reporter: Reporter, retain: bool) -> Cluster:
+    store = Store(spec.name)
+    with store.lock(reporter):
+        intent = Intent.of(spec)
+        intent.check_no_changes()
+        if intent.missing(intent.preview(reporter.warn)):  # which also refuses bad input
+            if intent.why_this_driver:
+                reporter.note(f"Using the {intent.spec.driver} driver: {intent.why_this_driver}.")
+            intent.driver.prepare(reporter)
+        with intent.plan(warn=lambda repeated: None) as plan:
+            record = Record(spec.name, intent.spec.driver, intent.spec.model_dump(), plan)
+            if intent.existing:
+                _revive(intent, record, store, reporter)
+            else:
+                _create(intent.driver, record, store, retain)
+    for line in _shortcomings(intent.driver.abilities()):
+        reporter.note(line)
+    return Cluster(record, reporter, created=not intent.existing)
+
+
+def _create(driver: Driver, record: Record, store: Store, retain: bool) -> None:
+    driver.remove()  # what is left of a namesake whose state was deleted
+    store.forget_kept_logs()
+    try:
+        store.write(record)  # first, so that a crash at any later moment leaves a known cluster
+        driver.start(record.plan.nodes)
+        wait_until_usable(record.plan, driver)
+    except BaseException as error:
+        if retain:
+            outcome = f"The cluster was kept. `meslab down --name {store.name}` removes it."
+        else:
+            _roll_back(driver, record.plan, store)
+            outcome = f"The cluster was removed. Its logs are in {store.kept_logs}"
+        if isinstance(error, MeslabError):
+            raise MeslabError(error.cause, f"{error.fix} {outcome}".strip()) from error
+        raise
+
+
+def _roll_back(driver: Driver, plan: Plan, store: Store) -> None:
+    driver.stop(plan.nodes)
+    with suppress(OSError):  # the disk may be what failed
+        for node in plan.nodes:
+            store.keep_log(node.name, driver.log(node))
+    driver.remove()
+    store.delete()
+
+
+def _revive(intent: Intent, record: Record, store: Store, reporter: Reporter) -> None:
+    dead = intent.missing(record.plan)
+    if not dead:
+        reporter.note(f"The cluster {store.name!r} is already running.")
+        wait_until_usable(record.plan, intent.driver)
+        return
+    reporter.note(f"Restarting {', '.join(node.name for node in dead)}.")
+    intent.driver.stop(dead)
+    _check_ports(dead, store.name)
+    store.write(record)
+    try:
+        intent.driver.start(dead)
+        wait_until_usable(record.plan, intent.driver)
+    except BaseException:
+        intent.driver.stop(dead)
+        raise
+
+
+def _check_ports(nodes: Sequence[Node], cluster: str) -> None:
+    for node in nodes:
+        if not is_free(port := node.address[1]):
+            raise MeslabError(
+                f"{node.name} cannot restart, because another program has taken its port {port}.",
+                f"End that program, or run `meslab down --name {cluster}` and start afresh.",
+            )
+
+
+def _shortcomings(abilities: Abilities) -> list[str]:
+    lacks = []
+    if not abilities.marathon:
+        lacks.append("no Marathon")
+    if abilities.gpu_modes[0] == "counted":
+        lacks.append("no fencing: GPUs are only counted")
+    if not lacks:
+        return []
+    return [f"The {abilities.driver} driver has {' and '.join(lacks)}.", abilities.elsewhere]

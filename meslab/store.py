@@ -1,0 +1,93 @@
+"""What meslab remembers of each cluster. docs/architecture.md describes the format."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from dataclasses import asdict, dataclass
+
+from meslab import home
+from meslab.errors import InputError, MeslabError
+from meslab.files import locked, remove_folder, replacing
+from meslab.plan.model import Node, Plan
+from meslab.recordio import Json
+from meslab.reporter import Reporter
+from meslab.spec.names import check_name
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str
+    driver: str
+    spec: Json
+    plan: Plan
+
+
+class DamagedStateError(MeslabError):
+    pass
+
+
+class Store:
+    def __init__(self, name: str) -> None:
+        try:
+            self.name = check_name(name)
+        except ValueError as error:
+            raise InputError(f"{error}.") from None
+        self.folder = home.clusters_folder() / name
+        self.kept_logs = home.state_folder() / "failed" / name
+        self._file = self.folder / "state.json"
+
+    def lock(self, reporter: Reporter) -> AbstractContextManager[None]:
+        path = home.state_folder() / "locks" / self.name
+        return locked(path, reporter, f"changing the cluster {self.name!r}")
+
+    def read(self) -> Record | None:
+        try:
+            state = json.loads(self._file.read_bytes())
+            if state["version"] > VERSION:
+                raise MeslabError(
+                    f"The cluster {self.name!r} was made by a newer meslab.", "Upgrade meslab."
+                )
+            plan = Plan(tuple(Node(**node) for node in state["nodes"]))
+            return Record(self.name, state["driver"], state["spec"], plan)
+        except FileNotFoundError:
+            return None
+        except (ValueError, KeyError, TypeError) as error:
+            raise DamagedStateError(
+                f"{self._file} is damaged ({error}).",
+                f"`meslab down --name {self.name}` removes the cluster all the same.",
+            ) from error
+
+    def write(self, record: Record) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        nodes = [asdict(node) for node in record.plan.nodes]
+        state = {"version": VERSION, "driver": record.driver, "spec": record.spec, "nodes": nodes}
+        with replacing(self._file) as partial:
+            partial.write_text(json.dumps(state, indent=1))
+
+    def keep_log(self, node: str, pieces: Iterable[bytes]) -> None:
+        self.kept_logs.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (self.kept_logs / f"{node}.log").open("wb") as file:
+            file.writelines(pieces)
+
+    def forget_kept_logs(self) -> None:
+        remove_folder(self.kept_logs)
+
+    def delete(self) -> None:
+        remove_folder(self.folder)
+
+
+def stored_names() -> set[str]:
+    names = set()
+    for folder in home.clusters_folder().glob("*/"):
+        with suppress(ValueError):
+            names.add(check_name(folder.name))
+    return names
+
+
+def readable_records() -> Iterator[Record]:
+    for name in stored_names():
+        with suppress(MeslabError):
+            if record := Store(name).read():
+                yield record
