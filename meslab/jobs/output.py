@@ -21,13 +21,14 @@ class Sink:
         self._whole_lines = whole_lines  # so that tasks side by side do not tear each other's
         self._held = b""
 
-    def write(self, data: bytes) -> None:
-        data = self._held + data
+    def write(self, piece: bytes) -> int:
+        data = self._held + piece
         end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
         if not self._whole_lines or len(data) - end > _LONGEST_LINE:
             end = len(data)
         self._held = data[end:]
         self._pass_on(data[:end])
+        return len(piece)
 
     def finish(self) -> None:
         self._pass_on(self._held)
@@ -45,23 +46,20 @@ class Sink:
 
 def follow(streams: list[tuple[SandboxFile, Sink]], ended: threading.Event) -> bool:
     """Copies until the task has ended and all is read. False if the agent was gone by then."""
-    pause, whole = _QUICKEST, True
-    while True:
-        last_round, moved = ended.is_set(), False
-        try:
-            for file, sink in streams:
-                if data := file.read():
-                    sink.write(data)
-                    moved = True
-        except UnreachableError:
-            whole = not last_round  # until then, it is for the master to say that the agent is lost
-        if moved and whole:
-            pause = _QUICKEST
-        elif last_round:
-            break
-        else:
-            ended.wait(pause)
-            pause = min(pause * 1.5, _SLOWEST)
-    for _, sink in streams:
-        sink.finish()
-    return whole
+    pause = _QUICKEST
+    try:
+        while True:
+            last_round = ended.is_set()
+            try:
+                copied = sum(sink.write(file.read()) for file, sink in streams)
+            except UnreachableError:
+                if ended.is_set():  # until then, it is for the master to say that it is lost
+                    return False
+                copied = 0
+            if last_round and not copied:
+                return True
+            pause = _QUICKEST if copied else min(pause * 1.5, _SLOWEST)
+            ended.wait(0 if copied else pause)
+    finally:
+        for _, sink in streams:
+            sink.finish()

@@ -11,6 +11,7 @@ from meslab.spec.values import Quantity, Ranges, Warn, flag_text, format_value, 
 
 _STANDARD = {"cpus": float, "mem": float, "gpus": float, "disk": float, "ports": Ranges}
 _SYNONYMS = {"memory": "mem", "ram": "mem", "cores": "cpus", "nvidia.com/gpu": "gpus"}
+_OTHER_DEVICES = re.compile(r"\w+[cg]pus|[tndixv]pus")  # vgpus and tpus are no typing errors
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *([kmgt])(?:i?b|i)?", re.A | re.I)
 _MEGABYTES = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 _LEAST_OFFERED_MEM = 32
@@ -113,8 +114,7 @@ def _parse_quantity(name: str, text: str, warn: Warn) -> Quantity:
 def _doubt(name: str, total: Quantity) -> str | None:
     if name not in _STANDARD:
         meant = _SYNONYMS.get(name.lower()) or nearest(name, _STANDARD, cutoff=0.75)
-        # A longer name that ends as a standard one does, such as vgpus, is a deliberate choice.
-        if meant and (name.lower() == meant or not name.endswith(meant)):
+        if meant and not _OTHER_DEVICES.fullmatch(name):
             return f"Mesos makes this a custom resource named {name!r}. Did you mean {meant!r}?"
     elif not isinstance(total, _STANDARD[name]):
         form = "ranges" if name == "ports" else "a number"

@@ -70,17 +70,15 @@ class EmbeddedDriver(Driver):
 
     def start(self, nodes: Sequence[Node]) -> None:
         self.stop(nodes)  # what a node left behind if its supervisor died with it
-        programs.install(self._programs)
-        starters = [self._start(node) for node in nodes]
+        inherited = {name: text for name, text in os.environ.items() if name.upper() in _INHERITED}
+        environment = inherited | programs.install(self._programs)
+        starters = [self._start(node, environment) for node in nodes]
         for starter in starters:
             starter.communicate()
 
-    def _start(self, node: Node) -> "subprocess.Popen[bytes]":
+    def _start(self, node: Node, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
         folder = self._nodes / node.name
         folder.mkdir(parents=True, exist_ok=True)
-        environment = {
-            name: text for name, text in os.environ.items() if name.upper() in _INHERITED
-        }
         arguments = [f"--{name}={value}" for name, value in node.flags.items()]
         with (folder / LOG_FILE).open("ab") as log:
             return subprocess.Popen(

@@ -84,6 +84,9 @@ class Executor:
                 self._over = self._process is None
 
     def _launch(self, task: Json) -> None:
+        if "tty_info" in task.get("container", {}):
+            self._refuse(task, "meslab's embedded driver has no IOSwitchboard, so no terminals")
+            return
         self._task, self._lasting = task, _first_status(task)
         self._update("TASK_STARTING")
         role = task["resources"][0].get("allocation_info", {}).get("role", "*")

@@ -1,0 +1,77 @@
+import itertools
+import os
+import warnings
+
+import pytest
+from hypothesis import settings
+
+import meslab
+from meslab.drivers.embedded.host import check_host
+from meslab.drivers.embedded.library import ensure_library
+from meslab.errors import MeslabError
+from meslab.inventory import cluster_names, remove_cluster
+from meslab.reporter import Reporter
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
+settings.load_profile("seeded")
+
+pytest.register_assert_rewrite("tests.support")
+
+_serial = itertools.count(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    """Every test's MESLAB_HOME. Its name is awkward on purpose."""
+    folder = tmp_path_factory.mktemp("meslab") / "it's a hôme $HOME"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MESLAB_HOME", str(folder))
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.delenv("MESLAB_DEBUG", raising=False)
+        yield folder
+        for name in cluster_names():
+            remove_cluster(name, Reporter())
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def embedded(home):
+    """Apache's Mesos, in the cache. Only outside CI may a host that cannot run it skip."""
+    try:
+        check_host()
+    except MeslabError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+    ensure_library(Reporter())
+    return "embedded"
+
+
+@pytest.fixture(scope="session", params=["embedded"])
+def driver(request):
+    """Each driver in turn. A new one is a fixture of its name, and an entry here."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def name():
+    """A cluster name of this test's own. Whatever has it afterwards is removed."""
+    name = f"test{next(_serial)}"
+    yield name
+    remove_cluster(name, Reporter())
+
+
+@pytest.fixture
+def start(embedded, name):
+    """Starts this test's own embedded cluster."""
+
+    def start(spec=None, **options):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", meslab.MeslabWarning)
+            return meslab.up(spec, name=name, driver="embedded", **options)
+
+    return start

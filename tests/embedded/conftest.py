@@ -1,0 +1,20 @@
+import pytest
+
+import meslab
+from tests.support.framework import Framework
+
+
+@pytest.fixture(scope="module")
+def one_agent(embedded):
+    spec = {"agents": {"count": 1, "flags": {"isolation": "posix/cpu,posix/mem,posix/rlimits"}}}
+    with meslab.up(spec, name="one-agent", driver="embedded") as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def framework(one_agent):
+    """Whatever it launches, the daemons must be alive afterwards."""
+    framework = Framework(one_agent, "TASK_KILLING_STATE")
+    yield framework
+    framework.scheduler.teardown()
+    assert one_agent.status()["state"] == "running"

@@ -1,0 +1,19 @@
+"""Faults for the nodes of a test's own embedded cluster."""
+
+from meslab import home
+from meslab.drivers.embedded.marks import daemon_of
+from tests.support.observe import eventually, listens
+
+
+def folder_of(cluster, node):
+    return home.clusters_folder() / cluster.name / "nodes" / node
+
+
+def daemon(cluster, node):
+    return daemon_of(folder_of(cluster, node))
+
+
+def kill_node(cluster, node):
+    url = {agent.name: agent.url for agent in cluster.agents}.get(node, cluster.master_url)
+    daemon(cluster, node).kill()
+    eventually(lambda: not daemon(cluster, node) and not listens(url))

@@ -1,0 +1,79 @@
+"""The commands that need no cluster."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+import meslab
+from tests.support.cli import meslab_cli, meslab_json, spawn
+
+
+def test_render_plan_gives_nodes_with_bare_flags_and_starts_nothing(tmp_path):
+    env = {"MESLAB_HOME": str(tmp_path / "home")}
+    plan = meslab_json("render", "plan", "--agents", 1, "--resources", "cpus:3", env=env)
+    assert [sorted(node) for node in plan["nodes"]] == [["flags", "name", "role"]] * 2
+    assert plan["nodes"][1]["flags"]["resources"].startswith("cpus:3;")
+    assert meslab_json("up", "--dry-run", "--agents", 1, "--resources", "cpus:3", env=env) == plan
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_render_spec_fills_in_defaults_and_is_a_spec_itself():
+    text = meslab_cli("render", "spec", "--attributes", "a:b", "--attributes", "c:d").stdout
+    group = {"name": "agent", "count": 2, "gpus": 2, "gpu_mode": "counted", "resources": ""}
+    assert yaml.safe_load(text) == {
+        **{"version": 1, "name": "default", "driver": "embedded", "masters": 1, "marathon": False},
+        "agents": [group | {"attributes": "a:b;c:d", "flags": {}}],
+        "master_flags": {},
+    }
+    Path("meslab.yaml").write_text(text)
+    assert meslab_cli("render", "spec").stdout == text
+
+
+def test_warnings_leave_stdout_to_json():
+    result = meslab_cli("render", "plan", "--json", "--resources", "gpu:4")
+    assert json.loads(result.stdout)["nodes"]
+    assert result.stderr.count("Warning: 'gpu:4'") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["up", "--resources", "cpus=4"], "'cpus=4'"),
+        (["up", "--gpus", 2, "--resources", "gpus:4"], "gpus:4"),
+        (["up", "-f", "absent.yaml"], "absent.yaml"),
+        (["up", "--driver", "docker"], "no docker driver"),
+        (["down", "--name", "../.."], "not a valid name"),
+        (["down", "--name", "a", "--all"], "contradict"),
+        (["run", "--mem", "lots", "true"], "'lots' is not a size"),
+        (["run", "--timeout", "soon", "true"], "'soon' is not a time"),
+        (["run", "--env", "NOT_SET_ANYWHERE", "true"], "NAME=VALUE"),
+    ],
+)
+def test_bad_input_exits_2_before_anything_starts(arguments, message, tmp_path):
+    result = meslab_cli(*arguments, expect=2, env={"MESLAB_HOME": str(tmp_path)})
+    assert message in result.stderr
+    assert [path.name for path in tmp_path.iterdir() if path.name != "locks"] == []
+
+
+def test_users_text_stays_text_in_the_terminal():
+    Path("meslab.yaml").write_text('agents: {flags: {frameworks_home: "[red]\\e[2J"}}')
+    assert "[red]\\x1b[2J" in meslab_cli("render", "plan").stdout
+
+
+def test_commands_mean_the_cluster_of_the_file_in_this_folder():
+    Path("meslab.yaml").write_text("name: mine")
+    assert "no cluster named 'mine'" in meslab_cli("status", expect=1).stderr
+
+
+def test_debug_gives_the_traceback():
+    assert "Traceback" in spawn("status", "--name", "absent", "--debug").communicate()[1]
+
+
+def test_down_of_nothing_is_no_failure():
+    assert meslab_json("down", "--name", "absent") == {"removed": []}
+
+
+def test_every_public_name_loads():
+    assert [getattr(meslab, name).__name__ for name in meslab.__all__] == meslab.__all__

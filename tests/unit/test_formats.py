@@ -1,0 +1,49 @@
+"""Files of each released format version must open whole. They are never edited."""
+
+import json
+
+import pytest
+
+import meslab
+from meslab.intent import Intent
+from meslab.inventory import remove_cluster
+from meslab.reporter import Reporter
+from meslab.spec.load import load_spec
+from tests.support.recorded import DATA
+
+V1 = DATA / "formats/v1"
+
+
+@pytest.fixture
+def state_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("MESLAB_HOME", str(tmp_path))
+    path = tmp_path / "clusters/lab/state.json"
+    path.parent.mkdir(parents=True)
+    path.write_bytes((V1 / "state.json").read_bytes())
+    return path
+
+
+def test_a_version_1_state_opens_whole(state_file):
+    cluster = meslab.connect("lab")
+    assert (cluster.master_url, cluster.status()["state"]) == ("http://127.0.0.1:5100", "stopped")
+    assert [
+        (each.name, each.resources["gpus"], each.resources["mem"]) for each in cluster.agents
+    ] == [
+        ("gpu-1", 4, 16_384),
+        ("gpu-2", 4, 16_384),
+        ("cpu-1", 0, 4096),
+    ]
+    assert cluster.agents[2].reserved == {"ml": {"cpus": 1}}
+
+
+def test_a_version_1_spec_still_describes_the_cluster_that_it_made(state_file):
+    intent = Intent.of(load_spec(V1 / "meslab.yaml", {}, pytest.fail))
+    assert intent.existing.spec["master_flags"] == {"offer_timeout": "30secs"}
+    assert intent.changes() == []
+
+
+def test_a_newer_state_is_neither_misread_nor_removed(state_file):
+    state_file.write_text(json.dumps({"version": 2}))
+    with pytest.raises(meslab.MeslabError, match="newer meslab"):
+        remove_cluster("lab", Reporter())
+    assert state_file.exists()
