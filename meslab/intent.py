@@ -73,5 +73,8 @@ class Intent:
         return [node for node in plan.nodes if node.name not in alive]
 
     def _can_keep(self, plan: Plan) -> bool:
-        """A cluster that is wholly stopped, as after a reboot, moves if its ports are taken."""
-        return bool(self.driver.running()) or all(is_free(node.address[1]) for node in plan.nodes)
+        """A wholly stopped cluster is planned anew if its ports are taken or its home has moved."""
+        if self.driver.running():
+            return True
+        at_home = plan.master.flags["work_dir"].startswith(f"{self.driver.facts().nodes_folder}/")
+        return at_home and all(is_free(node.address[1]) for node in plan.nodes)

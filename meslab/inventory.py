@@ -37,7 +37,7 @@ def remove_cluster(name: str, reporter: Reporter) -> bool:
             owners = [driver_class(record.driver)]
         else:
             owners = [each for each in all_drivers().values() if name in each.clusters()]
-        existed = bool(owners) or store.folder.exists()
+        existed = bool(owners) or name in stored_names()
         for owner in owners:
             owner(name).remove()
         store.delete()

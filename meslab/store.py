@@ -14,6 +14,7 @@ from meslab.reporter import Reporter
 from meslab.spec.names import check_name
 
 VERSION = 1
+_FILE = "state.json"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Store:
             raise InputError(f"{error}.") from None
         self.folder = home.clusters_folder() / name
         self.kept_logs = home.state_folder() / "failed" / name
-        self._file = self.folder / "state.json"
+        self._file = self.folder / _FILE
 
     def lock(self, reporter: Reporter) -> AbstractContextManager[None]:
         path = home.state_folder() / "locks" / self.name
@@ -75,14 +76,18 @@ class Store:
         remove_folder(self.kept_logs)
 
     def delete(self) -> None:
-        remove_folder(self.folder)
+        """The driver has removed its own files by now. Any others are not meslab's."""
+        for path in self.folder.glob(f"{_FILE}*"):
+            path.unlink()
+        with suppress(OSError):
+            self.folder.rmdir()
 
 
 def stored_names() -> set[str]:
     names = set()
-    for folder in home.clusters_folder().glob("*/"):
+    for path in home.clusters_folder().glob(f"*/{_FILE}"):
         with suppress(ValueError):
-            names.add(check_name(folder.name))
+            names.add(check_name(path.parent.name))
     return names
 
 

@@ -51,6 +51,8 @@ def read_document(path: Path) -> Document:
         marks = [mark for mark in (error.context_mark, error.problem_mark) if mark]
         problem = ", ".join(filter(None, [error.context, error.problem]))
         fix = "Indent and separate with spaces, not tabs." if "'\\t'" in problem else ""
+        if "\xa0" in (marks[-1].buffer or ""):
+            fix = "The file has no-break spaces, as pasted text often does. Make them plain ones."
         if len({mark.line for mark in marks}) > 1:
             problem += f" (it starts on line {marks[0].line + 1})"
         raise InputError(f"{reader.origin(marks[-1])}: not valid YAML: {problem}.", fix) from None

@@ -162,10 +162,21 @@ def test_after_kill_9_of_up_both_down_and_up_work(embedded, name, home, moment, 
         pass
     process.kill()
     process.communicate()
-    assert len(meslab_json("ls", "--name", name)) == 1
+    recorded = (home / "clusters" / name / "state.json").exists()
+    assert len(meslab_json("ls", "--name", name)) == recorded
     if then == "up":
         assert len(state(meslab_json(*up)["master_url"])["slaves"]) == 3
         assert len(leftovers(name)) == 8
     meslab_cli("down", "--name", name)
     assert leftovers(name) == []
+    assert not (home / "clusters" / name).exists()
+
+
+def test_a_stopped_cluster_without_its_state_file_is_still_removed(start, name, home):
+    cluster = start(agents=1)
+    for node in "master", "agent-1":
+        kill_node(cluster, node)
+    (home / "clusters" / name / "state.json").unlink()
+    assert [row["state"] for row in meslab_json("ls", "--name", name)] == ["damaged"]
+    cluster.down()
     assert not (home / "clusters" / name).exists()

@@ -77,3 +77,11 @@ def test_down_of_nothing_is_no_failure():
 
 def test_every_public_name_loads():
     assert [getattr(meslab, name).__name__ for name in meslab.__all__] == meslab.__all__
+
+
+def test_down_leaves_a_folder_that_is_not_a_cluster(tmp_path):
+    Path("clusters/prod").mkdir(parents=True)
+    Path("clusters/prod/notes").touch()
+    for which in ["--all"], ["--name", "prod"]:
+        assert meslab_json("down", *which, env={"MESLAB_HOME": str(tmp_path)}) == {"removed": []}
+    assert Path("clusters/prod/notes").exists()

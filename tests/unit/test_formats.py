@@ -47,3 +47,8 @@ def test_a_newer_state_is_neither_misread_nor_removed(state_file):
     with pytest.raises(meslab.MeslabError, match="newer meslab"):
         remove_cluster("lab", Reporter())
     assert state_file.exists()
+
+
+def test_a_stopped_cluster_whose_home_has_moved_is_planned_in_the_new_one(state_file):
+    plan = Intent.of(load_spec(V1 / "meslab.yaml", {}, pytest.fail)).preview(pytest.fail)
+    assert plan.master.flags["work_dir"] == f"{state_file.parent}/nodes/master/work"

@@ -115,6 +115,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" 
         ("name: ../up", "not a valid name"),
         ("version: 2", "Upgrade meslab"),
         ("agents:\n\t- count: 1", "meslab.yaml:2: not valid YAML"),
+        ("name:\xa0a\nagents: 1", "no-break spaces"),
         ("name: a\n---\nname: b", "single document"),
         ("- 1", "a spec is a mapping"),
         ("name: café".encode("cp1252"), "not UTF-8"),

@@ -37,7 +37,9 @@ class EmbeddedDriver(Driver):
 
     @classmethod
     def clusters(cls) -> set[str]:
-        return {node.parent.parent.name for node in marks.nodes_under(home.clusters_folder())}
+        root = home.clusters_folder()
+        traces = *marks.nodes_under(root), *root.glob("*/programs/mesos-executor")
+        return {trace.parent.parent.name for trace in traces}
 
     def abilities(self) -> Abilities:
         return Abilities(
