@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, nullcontext
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 from meslab import inventory
+from meslab.checks.verify import verify
+from meslab.drivers.base import Driver, Streams
 from meslab.drivers.registry import driver_class
-from meslab.errors import InputError, MeslabError
-from meslab.jobs.fleet import Fleet
-from meslab.jobs.framework import Framework
+from meslab.errors import RESTART, InputError, MeslabError, as_input
 from meslab.jobs.job import Job, RunResult, as_words
+from meslab.jobs.runner import framework_for
+from meslab.plan.model import Node, Plan
 from meslab.reporter import Reporter
-from meslab.spec.names import DEFAULT_NAME
+from meslab.spec.names import DEFAULT_NAME, check_image
 from meslab.status import Agent, read_status
 from meslab.store import Record, Store
 
@@ -29,8 +31,7 @@ class Cluster:
 
     def __init__(self, record: Record, reporter: Reporter, created: bool = False) -> None:
         self.name = record.name
-        self.driver = record.driver
-        self._plan = record.plan
+        self._record = record
         self._driver = driver_class(record.driver)(record.name)
         self._reporter = reporter
         self._created = created
@@ -45,20 +46,42 @@ class Cluster:
     def __repr__(self) -> str:
         return f"<Cluster {self.name!r} at {self.master_url}>"
 
+    def _now(self) -> tuple[Plan, Driver]:
+        """A cluster may have moved, or been made anew, and its old ports may be another's."""
+        record = Store(self.name).read()
+        if record and record != self._record:
+            self._record, self._driver = record, driver_class(record.driver)(self.name)
+        return self._record.plan, self._driver
+
+    def _node(self, name: str) -> tuple[Node, Driver]:
+        plan, driver = self._now()
+        nodes = {each.name: each for each in plan.nodes}
+        if name not in nodes:
+            raise InputError(
+                f"The cluster {self.name!r} has no node {name!r}.", f"It has {', '.join(nodes)}."
+            )
+        return nodes[name], driver
+
+    @property
+    def driver(self) -> str:
+        return self._record.driver
+
     @property
     def master_url(self) -> str:
-        return self._driver.url(self._plan.master.address)
+        plan, driver = self._now()
+        return driver.url(plan.master.address)
 
     @property
     def marathon_url(self) -> str | None:
         """None when the cluster has no Marathon."""
-        nodes = (node for node in self._plan.nodes if node.name == "marathon")
-        return next((self._driver.url(node.address) for node in nodes), None)
+        plan, driver = self._now()
+        nodes = (node for node in plan.nodes if node.name == "marathon")
+        return next((driver.url(node.address) for node in nodes), None)
 
     @property
     def agents(self) -> list[Agent]:
         """The agents as they are now."""
-        return read_status(self._plan, self._driver).agents
+        return read_status(*self._now()).agents
 
     def status(self) -> dict[str, Any]:
         """What `meslab status --json` prints."""
@@ -67,22 +90,22 @@ class Cluster:
             "driver": self.driver,
             "master_url": self.master_url,
             "marathon_url": self.marathon_url,
-            **asdict(read_status(self._plan, self._driver)),
+            **asdict(read_status(*self._now())),
         }
 
     def env(self) -> dict[str, str]:
         """The variables that point Mesos's own tools and a framework at this cluster."""
         url = self.master_url
-        return {"MESOS_MASTER": url.partition("://")[2], "MESOS_MASTER_URL": url}
+        return {
+            "MESOS_MASTER": url.partition("://")[2],
+            "MESOS_MASTER_URL": url,
+            "MESLAB_HOST_ADDRESS": self._driver.host_address(),
+        }
 
     def logs(self, node: str = "master", *, follow: bool = False) -> Iterator[bytes]:
         """A node's log, in pieces."""
-        nodes = {each.name: each for each in self._plan.nodes}
-        if node not in nodes:
-            raise InputError(
-                f"The cluster {self.name!r} has no node {node!r}.", f"It has {', '.join(nodes)}."
-            )
-        return self._driver.log(nodes[node], follow)
+        found, driver = self._node(node)
+        return driver.log(found, follow)
 
     def run(
         self,
@@ -93,6 +116,7 @@ class Cluster:
         mem: float | None = None,
         env: Mapping[str, str] | None = None,
         workdir: str | os.PathLike[str] | None = None,
+        image: str | None = None,
         timeout: float | None = None,
         stdout: BinaryIO | None = None,
         stderr: BinaryIO | None = None,
@@ -110,6 +134,7 @@ class Cluster:
             mem=mem,
             env=env,
             workdir=workdir,
+            image=image,
             timeout=timeout,
             stdout=stdout,
             stderr=stderr,
@@ -125,6 +150,7 @@ class Cluster:
         mem: float | None = None,
         env: Mapping[str, str] | None = None,
         workdir: str | os.PathLike[str] | None = None,
+        image: str | None = None,
         timeout: float | None = None,
         stdout: BinaryIO | None = None,
         stderr: BinaryIO | None = None,
@@ -135,16 +161,49 @@ class Cluster:
         folder = None if workdir is None else Path(workdir).expanduser().resolve()
         if folder and not folder.is_dir():
             raise InputError(f"--workdir: {workdir} is not a folder.")
-        if self._plan.master.name not in self._driver.running():
-            raise MeslabError(
-                f"The master of the cluster {self.name!r} is not running.",
-                "`meslab up` restarts what died.",
-            )
-        with (
-            self._driver.shared_folder(folder) if folder else nullcontext() as inside,
-            closing(Fleet(self._plan, self._driver.url)) as fleet,
-        ):
-            return Framework(job, fleet, inside, (stdout, stderr), self._reporter).run()
+        image = None if image is None else as_input(check_image, image)
+        plan, driver = self._now()
+        with framework_for(
+            job, plan, driver, self._reporter, (stdout, stderr), folder, image
+        ) as framework:
+            return framework.run()
+
+    def exec(
+        self,
+        node: str,
+        command: Command,
+        *,
+        stdin: BinaryIO | None = None,
+        stdout: BinaryIO | None = None,
+        stderr: BinaryIO | None = None,
+    ) -> RunResult:
+        """Runs a command in a node, outside Mesos. The streams must be real files."""
+        found, driver = self._node(node)
+        words = Job(as_words(command)).command
+        if node not in driver.running():
+            raise MeslabError(f"{node} is not running.", RESTART)
+        with TemporaryFile() as out, TemporaryFile() as err:
+            exit_code = driver.execute(found, words, Streams(stdin, stdout or out, stderr or err))
+            out.seek(0)
+            err.seek(0)
+            texts = out.read().decode(errors="replace"), err.read().decode(errors="replace")
+        return RunResult(exit_code, *texts, node, None)
+
+    def load_image(self, image: str | os.PathLike[str]) -> list[str]:
+        """Hands the agents an image by its name, or the images in a file from `docker save`.
+
+        Give a file as a Path. Returns the names by which tasks can ask for them.
+        """
+        plan, driver = self._now()
+        if isinstance(image, str):
+            return driver.load_image(plan, as_input(check_image, image), self._reporter)
+        if not (archive := Path(image).expanduser()).is_file():
+            raise InputError(f"{image} is not a file.")
+        return driver.load_image(plan, archive, self._reporter)
+
+    def verify(self) -> dict[str, Any]:
+        """Tries the cluster with real tasks. Returns what `meslab verify --json` prints."""
+        return {"checks": [asdict(each) for each in verify(*self._now(), self._reporter)]}
 
     def down(self) -> None:
         """Removes the cluster with its tasks, their sandboxes and the logs."""

@@ -1,6 +1,8 @@
 """The errors and warnings that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+RESTART = "`meslab up`, with the options that started the cluster, restarts what died."
 
 
 class MeslabError(Exception):
@@ -23,8 +25,20 @@ class InputError(MeslabError):
     exit_code = 2
 
 
+class DriverDownError(MeslabError):
+    """What the driver runs nodes on, such as a Docker engine, cannot be used just now."""
+
+
 class MeslabWarning(UserWarning):
     """Mesos will accept this, but will do something that was probably not meant."""
+
+
+def as_input(check: Callable[[str], str], text: str, source: str = "") -> str:
+    """Applies one of the spec's checks to a text that did not come through the spec."""
+    try:
+        return check(text)
+    except ValueError as error:
+        raise InputError(f"{source}: {error}." if source else f"{error}.") from None
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -1,4 +1,4 @@
-"""Works out what `up` is to do. Nothing here starts or changes anything."""
+"""Works out what `up` is to do. Nothing here starts or changes a cluster."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,8 +10,11 @@ from meslab.drivers.registry import choose_automatically, driver_class
 from meslab.errors import MeslabError
 from meslab.plan.build import build_plan
 from meslab.plan.defaults import fill_in
+from meslab.plan.facts import Abilities, EngineFacts, HostFacts
+from meslab.plan.flags import node_folder
 from meslab.plan.model import Node, Plan
-from meslab.plan.ports import task_ports
+from meslab.plan.ports import named_ports, task_ports
+from meslab.reporter import Reporter
 from meslab.spec.difference import differences
 from meslab.spec.model import Spec
 from meslab.spec.values import Ranges, Warn
@@ -23,17 +26,24 @@ class Intent:
     spec: Spec
     """With its defaults filled in."""
     driver: Driver
+    abilities: Abilities
     why_this_driver: str | None
     existing: Record | None
 
     @classmethod
-    def of(cls, spec: Spec) -> "Intent":
-        existing = Store(spec.name).read()
-        name, why = str(spec.driver), None
-        if name == "auto":
-            name, why = (existing.driver, None) if existing else choose_automatically()
-        driver = driver_class(name)(spec.name)
-        return cls(fill_in(spec, driver.abilities()), driver, why, existing)
+    def of(cls, spec: Spec, preparing: Reporter | None = None) -> "Intent":
+        """Given a reporter, it prepares a driver that cannot otherwise tell what its host has."""
+        existing, why = Store(spec.name).read(), None
+        if spec.driver == "auto" and not existing:
+            driver, why = choose_automatically(spec)
+        else:
+            name = existing.driver if existing and spec.driver == "auto" else spec.driver
+            driver = driver_class(name)(spec.name)
+        abilities = driver.abilities(spec)
+        if abilities.provisional and preparing:
+            driver.prepare(spec, preparing)
+            abilities = driver.abilities(spec)
+        return cls(fill_in(spec, abilities), driver, abilities, why, existing)
 
     def changes(self) -> list[str]:
         """How the spec differs from that of the cluster that has its name."""
@@ -47,24 +57,29 @@ class Intent:
             raise MeslabError(
                 f"The cluster {name!r} exists with another spec, and was left as it is:\n"
                 + "\n".join(f"  {change}" for change in changes),
-                f"Run `meslab down --name {name}` first, or give the new one another --name.",
+                "To keep it, give `up` the options that it was started with. To replace it, run "
+                f"`meslab down --name {name}` first. Another --name starts one beside it.",
             )
 
     @contextmanager
     def plan(self, warn: Warn) -> Iterator[Plan]:
         """Until the block ends, no other `up` takes this plan's ports."""
-        if self.existing and not self.changes() and self._can_keep(self.existing.plan):
-            yield self.existing.plan
+        kept = self.existing.plan if self.existing and not self.changes() else None
+        if kept and self.driver.running():
+            yield kept
             return
-        others = [record.plan for record in readable_records() if record.name != self.spec.name]
-        promised = [span for plan in others for span in task_ports(plan).spans]
-        promised += [(node.address[1],) * 2 for plan in others for node in plan.nodes]
-        with claim_ports(self.spec, Ranges.merged(promised)) as ports:
-            plan = build_plan(self.spec, self.driver.facts(), ports, warn)
+        host = self.driver.facts(self.spec)
+        if kept and _fits_still(kept, host):
+            yield kept
+            return
+        with claim_ports(self.spec, self._promised_ports(host, warn)) as ports:
+            plan = build_plan(self.spec, host, ports, warn)
             self.driver.check(plan)
             yield plan
 
     def preview(self, warn: Warn) -> Plan:
+        if self.abilities.provisional and not self.abilities.cards:
+            warn(f"this plan assumes no cards. {self.abilities.gpu_limit}")
         with self.plan(warn) as plan:
             return plan
 
@@ -72,9 +87,22 @@ class Intent:
         alive = self.driver.running() if self.existing else set()
         return [node for node in plan.nodes if node.name not in alive]
 
-    def _can_keep(self, plan: Plan) -> bool:
-        """A wholly stopped cluster is planned anew if its ports are taken or its home has moved."""
-        if self.driver.running():
-            return True
-        at_home = plan.master.flags["work_dir"].startswith(f"{self.driver.facts().nodes_folder}/")
-        return at_home and all(is_free(node.address[1]) for node in plan.nodes)
+    def _promised_ports(self, host: HostFacts, warn: Warn) -> Ranges:
+        spans = list(host.nodes.taken_ports.spans) if isinstance(host.nodes, EngineFacts) else []
+        for other in readable_records():
+            if other.name != self.spec.name:
+                spans += task_ports(other.plan).spans
+                spans += [(node.address[1],) * 2 for node in other.plan.nodes]
+                if both := task_ports(other.plan) & named_ports(self.spec):
+                    warn(f"the cluster {other.name!r} offers the ports {both} as well")
+        return Ranges.merged(spans)
+
+
+def _fits_still(plan: Plan, host: HostFacts) -> bool:
+    """A wholly stopped cluster is planned anew if its ports are taken or its home has moved.
+
+    So is one on cards, whose devices and driver may have changed with a reboot.
+    """
+    at_home = plan.master.flags["work_dir"].startswith(f"{node_folder(host, plan.master.name)}/")
+    on_cards = any(node.container and node.container.cards for node in plan.nodes)
+    return at_home and not on_cards and all(is_free(node.address[1]) for node in plan.nodes)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from meslab.drivers.registry import all_drivers, driver_class
-from meslab.errors import MeslabError
+from meslab.errors import DriverDownError, MeslabError
 from meslab.recordio import Json
 from meslab.reporter import Reporter
 from meslab.status import read_status
@@ -22,7 +22,10 @@ def summary(name: str) -> Json:
             driver = driver_class(record.driver)(name)
             row["driver"], row["agents"] = record.driver, len(record.plan.agents)
             row["master_url"] = driver.url(record.plan.master.address)
-            row["state"] = read_status(record.plan, driver).state
+            try:
+                row["state"] = read_status(record.plan, driver).state
+            except DriverDownError:
+                row["state"] = "unreachable"
     return row
 
 

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections import deque
 from contextlib import closing
 
 from meslab.clients.endpoint import Endpoint, RefusedError, UnreachableError
@@ -10,13 +9,13 @@ from meslab.clients.master import RegisteredAgent, registered_agents
 from meslab.drivers.base import Driver
 from meslab.errors import MeslabError
 from meslab.plan.model import Node, Plan
-from meslab.spec.resource import totals
-from meslab.spec.values import Items, Quantity, format_value
+from meslab.spec.resource import first_difference
 
 PATIENCE = 60.0
 """Seconds without any progress."""
 _POLL = 0.01
 _EXCERPT_LINES = 8
+_TAIL_BYTES = 32_768
 _GLOG_PREFIX = re.compile(r"^([IWEF])\d{4} [\d:.]+ +\d+ [\w.]+:\d+\] ")
 _NOISE = re.compile(r"^\s+@ |^\*\*\* |^WARNING: Logging before|^\s*$")
 
@@ -36,7 +35,7 @@ def wait_until_usable(plan: Plan, driver: Driver) -> None:
                 fewest, deadline = len(late), time.monotonic() + PATIENCE
             if time.monotonic() > deadline:
                 what = f"{late[0].name} is running, but was not ready after {PATIENCE:g} s."
-                raise _failure(what, late[0], driver)
+                raise _failure(what, late[0], driver, "If it hangs, `meslab down` ends it.")
             time.sleep(_POLL * (1 + len(plan.nodes) / 10))
 
 
@@ -56,28 +55,20 @@ def _late_nodes(plan: Plan, master: Endpoint) -> list[Node]:
 
 
 def _check_resources(node: Node, agent: RegisteredAgent) -> None:
-    actual = totals(agent.total)
-    for name, planned in totals(node.resources).items():
-        found = actual.get(name, 0.0)
-        if _comparable(planned) != _comparable(found):
-            raise MeslabError(
-                f"{node.name} registered with {name}:{format_value(found)}, "
-                f"where {name}:{format_value(planned)} was planned.",
-                "Its log shows the flags that it read.",
-            )
+    if difference := first_difference(node.resources, agent.total):
+        raise MeslabError(
+            f"{node.name} registered with {difference}.", "Its log shows the flags that it read."
+        )
 
 
-def _comparable(quantity: Quantity) -> object:
-    if isinstance(quantity, float):
-        return int(quantity * 1000 + 0.5) or None  # Mesos's own rounding
-    return (sorted(quantity.names) if isinstance(quantity, Items) else quantity) or None
-
-
-def _failure(what: str, node: Node, driver: Driver) -> MeslabError:
+def _failure(what: str, node: Node, driver: Driver, fix: str = "") -> MeslabError:
     time.sleep(0.05)  # for the line on how it died
-    tail = b"".join(deque(driver.log(node), maxlen=2)).decode(errors="replace")
-    lines = "\n".join(f"  {line}" for line in relevant_lines(tail))
-    return MeslabError(f"{what} From its log:\n{lines}")
+    tail = b""
+    for piece in driver.log(node):
+        tail = (tail + piece)[-_TAIL_BYTES:]
+    whole_lines = tail.partition(b"\n")[2] if len(tail) == _TAIL_BYTES else tail
+    lines = "\n".join(f"  {line}" for line in relevant_lines(whole_lines.decode(errors="replace")))
+    return MeslabError(f"{what} From its log:\n{lines}", fix)
 
 
 def relevant_lines(log: str) -> list[str]:

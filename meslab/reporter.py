@@ -18,6 +18,12 @@ class Reporter:
         warnings.warn(text, MeslabWarning, stacklevel=2)
 
     @contextmanager
+    def activity(self, what: str) -> Iterator[Callable[[str], None]]:
+        """Yields a function to call with each step of it."""
+        self.note(what)
+        yield self.note
+
+    @contextmanager
     def transfer(self, what: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
         """Yields a function to call with the size of each piece that arrives."""
         self.note(what)

@@ -10,12 +10,17 @@ from meslab.drivers.base import Driver
 from meslab.drivers.loopback import is_free
 from meslab.errors import MeslabError
 from meslab.intent import Intent
-from meslab.plan.model import Abilities, Node, Plan
+from meslab.plan.model import Node, Plan
 from meslab.readiness import wait_until_usable
 from meslab.reporter import Reporter
 from meslab.spec.load import load_spec
 from meslab.spec.model import Spec
 from meslab.store import Record, Store
+
+_FALLBACKS = {
+    "virtual": "Mesos schedules and fences them, but CUDA does not run",
+    "counted": "Mesos schedules them, but does not fence them",
+}
 
 
 def up(
@@ -49,19 +54,19 @@ def up(
 def bring_up(spec: Spec, reporter: Reporter, retain: bool) -> Cluster:
     store = Store(spec.name)
     with store.lock(reporter):
-        intent = Intent.of(spec)
+        intent = Intent.of(spec, preparing=reporter)
         intent.check_no_changes()
         if intent.missing(intent.preview(reporter.warn)):  # which also refuses bad input
             if intent.why_this_driver:
-                reporter.note(f"Using the {intent.spec.driver} driver: {intent.why_this_driver}.")
-            intent.driver.prepare(reporter)
+                reporter.note(f"Using the {intent.spec.driver} driver. {intent.why_this_driver}")
+            intent.driver.prepare(intent.spec, reporter)
         with intent.plan(warn=lambda repeated: None) as plan:
             record = Record(spec.name, intent.spec.driver, intent.spec.model_dump(), plan)
             if intent.existing:
                 _revive(intent, record, store, reporter)
             else:
                 _create(intent.driver, record, store, retain)
-    for line in _shortcomings(intent.driver.abilities()):
+    for line in _shortcomings(spec, intent):
         reporter.note(line)
     return Cluster(record, reporter, created=not intent.existing)
 
@@ -71,7 +76,7 @@ def _create(driver: Driver, record: Record, store: Store, retain: bool) -> None:
     store.forget_kept_logs()
     try:
         store.write(record)  # first, so that a crash at any later moment leaves a known cluster
-        driver.start(record.plan.nodes)
+        driver.start(record.plan, record.plan.nodes)
         wait_until_usable(record.plan, driver)
     except BaseException as error:
         if retain:
@@ -104,7 +109,7 @@ def _revive(intent: Intent, record: Record, store: Store, reporter: Reporter) ->
     _check_ports(dead, store.name)
     store.write(record)
     try:
-        intent.driver.start(dead)
+        intent.driver.start(record.plan, dead)
         wait_until_usable(record.plan, intent.driver)
     except BaseException:
         intent.driver.stop(dead)
@@ -120,12 +125,16 @@ def _check_ports(nodes: Sequence[Node], cluster: str) -> None:
             )
 
 
-def _shortcomings(abilities: Abilities) -> list[str]:
-    lacks = []
-    if not abilities.marathon:
-        lacks.append("no Marathon")
-    if abilities.gpu_modes[0] == "counted":
-        lacks.append("no fencing: GPUs are only counted")
-    if not lacks:
-        return []
-    return [f"The {abilities.driver} driver has {' and '.join(lacks)}.", abilities.elsewhere]
+def _shortcomings(asked: Spec, intent: Intent) -> list[str]:
+    """What the user left open, and got less of than the best."""
+    abilities, best = intent.abilities, intent.abilities.gpu_modes[0]
+    if not abilities.base_image:
+        lacks = "no Marathon and no fencing: GPUs are only counted"
+        return [f"The {abilities.driver} driver has {lacks}.", abilities.elsewhere]
+    groups = zip(asked.agents, intent.spec.agents, strict=True)
+    lines = []
+    if best in _FALLBACKS and any(mine.gpu_mode == "auto" and got.gpus for mine, got in groups):
+        lines.append(f"GPUs are {best}: {_FALLBACKS[best]}. {abilities.gpu_limit}")
+    if asked.marathon is None and not abilities.marathon:
+        lines.append(abilities.elsewhere)
+    return lines

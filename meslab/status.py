@@ -27,6 +27,8 @@ class Agent:
     state: str
     """`running`; `stopped`; or `unregistered`, if it is alive but no master has it as active."""
     gpu_mode: str
+    fenced: bool
+    """Whether a task can open only the GPUs that it was given."""
     resources: Values
     used: Values
     reserved: dict[str, Values]
@@ -68,7 +70,8 @@ def _agent(node: Node, url: str, alive: bool, seen: RegisteredAgent | None) -> A
         id=seen.id if seen else None,
         url=url,
         state="stopped" if not alive else "running" if seen and seen.active else "unregistered",
-        gpu_mode=str(attributes["gpu_mode"]),
+        gpu_mode=node.gpu_mode,
+        fenced=node.fences_gpus,
         resources=_ALWAYS_SHOWN | _values(resources),
         used=_ALWAYS_SHOWN | _values(seen.used if seen and alive else []),
         reserved={role: _values(list(group)) for role, group in by_role if role != "*"},

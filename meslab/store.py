@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from meslab import home
-from meslab.errors import InputError, MeslabError
+from meslab.errors import MeslabError, as_input
 from meslab.files import locked, remove_folder, replacing
-from meslab.plan.model import Node, Plan
+from meslab.plan.model import Plan
 from meslab.recordio import Json
 from meslab.reporter import Reporter
 from meslab.spec.names import check_name
@@ -31,10 +31,7 @@ class DamagedStateError(MeslabError):
 
 class Store:
     def __init__(self, name: str) -> None:
-        try:
-            self.name = check_name(name)
-        except ValueError as error:
-            raise InputError(f"{error}.") from None
+        self.name = as_input(check_name, name)
         self.folder = home.clusters_folder() / name
         self.kept_logs = home.state_folder() / "failed" / name
         self._file = self.folder / _FILE
@@ -50,8 +47,7 @@ class Store:
                 raise MeslabError(
                     f"The cluster {self.name!r} was made by a newer meslab.", "Upgrade meslab."
                 )
-            plan = Plan(tuple(Node(**node) for node in state["nodes"]))
-            return Record(self.name, state["driver"], state["spec"], plan)
+            return Record(self.name, state["driver"], state["spec"], Plan.from_json(state))
         except FileNotFoundError:
             return None
         except (ValueError, KeyError, TypeError) as error:
@@ -62,10 +58,9 @@ class Store:
 
     def write(self, record: Record) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        nodes = [asdict(node) for node in record.plan.nodes]
-        state = {"version": VERSION, "driver": record.driver, "spec": record.spec, "nodes": nodes}
+        state = {"version": VERSION, "driver": record.driver, "spec": record.spec}
         with replacing(self._file) as partial:
-            partial.write_text(json.dumps(state, indent=1))
+            partial.write_text(json.dumps(state | record.plan.to_json(), indent=1))
 
     def keep_log(self, node: str, pieces: Iterable[bytes]) -> None:
         self.kept_logs.mkdir(mode=0o700, parents=True, exist_ok=True)

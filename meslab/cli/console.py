@@ -58,6 +58,18 @@ class TerminalReporter(Reporter):
         say(text, "Warning", "yellow")
 
     @contextmanager
+    def activity(self, what: str) -> Iterator[Callable[[str], None]]:
+        from rich.console import Console
+        from rich.text import Text
+
+        say(what)
+        if not sys.stderr.isatty():
+            yield lambda step: say(f"  {step}")
+            return
+        with Console(stderr=True).status("") as spinner:
+            yield lambda step: spinner.update(Text(harmless(step)))
+
+    @contextmanager
     def transfer(self, what: str, total_bytes: int) -> Iterator[Callable[[int], None]]:
         from rich import progress
         from rich.console import Console
@@ -65,6 +77,7 @@ class TerminalReporter(Reporter):
         if not sys.stderr.isatty():
             say(f"{what}...")  # a log gets the bar only once it is full
         columns = progress.BarColumn(), progress.DownloadColumn(), progress.TransferSpeedColumn()
-        with progress.Progress(what, *columns, console=Console(stderr=True)) as bar:
-            task = bar.add_task(what, total=total_bytes or None)
+        label = progress.TextColumn("{task.description}", markup=False)
+        with progress.Progress(label, *columns, console=Console(stderr=True)) as bar:
+            task = bar.add_task(harmless(what), total=total_bytes or None)
             yield lambda size: bar.advance(task, size)

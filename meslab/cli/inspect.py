@@ -8,7 +8,7 @@ import typer
 
 from meslab.cli import options
 from meslab.cli.console import say, show, show_json, show_table
-from meslab.cli.views import show_status
+from meslab.cli.views import show_checks, show_status
 
 
 def status(
@@ -38,13 +38,22 @@ def ls(
 def env(
     name: options.Name = None, as_json: options.Json = False, debug: options.Debug = False
 ) -> None:
-    """Print the master's address, for: eval "$(meslab env)"."""
+    """Print the cluster's addresses, for: eval "$(meslab env)"."""
     variables = options.cluster_from(name).env()
     if as_json:
         show_json(variables)
         return
     for variable, value in variables.items():
         show(f"export {variable}={shlex.quote(value)}")
+
+
+def verify(
+    name: options.Name = None, as_json: options.Json = False, debug: options.Debug = False
+) -> None:
+    """Prove with real tasks that a cluster schedules and fences its GPUs."""
+    report = options.cluster_from(name).verify()
+    show_checks(report, as_json)
+    raise typer.Exit(any(check["status"] == "fail" for check in report["checks"]))
 
 
 def logs(

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from meslab.cli import options
-from meslab.cli.console import TerminalReporter, say, show_json
+from meslab.cli.console import TerminalReporter, fail, say, show_json
 from meslab.cli.views import show_plan, show_status
-from meslab.errors import InputError
+from meslab.errors import InputError, MeslabError
 from meslab.spec.names import current_name
 
 
@@ -55,12 +55,19 @@ def down(
 
     if everything and name is not None:
         raise InputError("--all and --name contradict each other.", "Give one of them.")
-    removed = []
+    removed, exit_code = [], 0
     for each in cluster_names() if everything else [current_name(name)]:
-        if remove_cluster(each, TerminalReporter()):
-            removed.append(each)
-            say(f"Removed the cluster {each!r}.")
-        else:
-            say(f"There is no cluster named {each!r}. `meslab ls` shows those that exist.")
+        try:
+            if remove_cluster(each, TerminalReporter()):
+                removed.append(each)
+                say(f"Removed the cluster {each!r}.")
+            else:
+                say(f"There is no cluster named {each!r}. `meslab ls` shows those that exist.")
+        except MeslabError as error:
+            if not everything:
+                raise
+            fail(error)
+            exit_code = 1
     if as_json:
         show_json({"removed": removed})
+    raise typer.Exit(exit_code)

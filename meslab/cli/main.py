@@ -3,13 +3,16 @@
 import os
 import signal
 import sys
+import time
 from types import FrameType
 from typing import Annotated
 
 import typer
 
-from meslab.cli import console, inspect, lifecycle, options, render, run
+from meslab.cli import console, inspect, lifecycle, nodes, options, render, run
 from meslab.errors import MeslabError
+
+_TIME_TO_CLEAN_UP = 20.0
 
 app = typer.Typer(
     help="A real Apache Mesos cluster with GPUs, in one command.",
@@ -21,8 +24,12 @@ app = typer.Typer(
 app.command()(lifecycle.up)
 # Once the user's command has begun, its own options are not meslab's.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-for command in inspect.status, inspect.ls, inspect.env, inspect.logs, lifecycle.down:
+for command in inspect.status, inspect.ls, inspect.env, inspect.logs, inspect.verify:
     app.command()(command)
+app.command("exec")(nodes.execute)
+app.command("open")(nodes.open_ui)
+app.command()(lifecycle.down)
+app.add_typer(nodes.image_app, name="image")
 app.add_typer(render.app, name="render")
 
 
@@ -48,15 +55,24 @@ class Interrupted(BaseException):
     """Unwinds as KeyboardInterrupt does, so that `up` rolls back and `run` kills its tasks."""
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise Interrupted(number)
+class _Interrupter:
+    """A second Ctrl-C, typed in haste, must not cut short the cleaning up after the first."""
+
+    def __init__(self) -> None:
+        self._deaf_until = 0.0
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if time.monotonic() > self._deaf_until:
+            self._deaf_until = time.monotonic() + _TIME_TO_CLEAN_UP
+            raise Interrupted(number)
 
 
 def main() -> None:
+    interrupt = _Interrupter()
     for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, _interrupt)
+        signal.signal(number, interrupt)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
-        signal.signal(signal.SIGHUP, _interrupt)
+        signal.signal(signal.SIGHUP, interrupt)
     try:
         app(prog_name="meslab")
     except Interrupted as interruption:

@@ -29,10 +29,12 @@ Name = Annotated[
 File = Annotated[
     Path | None, Option("--file", "-f", help="The spec. By default ./meslab.yaml, if it is there.")
 ]
-Driver = Annotated[str | None, Option(help="Where nodes run: auto or embedded.")]
-Agents = Annotated[int | None, Option(help="How many agents. By default 2.")]
-Gpus = Annotated[int | None, Option(help="GPUs on each agent. By default 2.")]
-GpuMode = Annotated[str | None, Option(help="What kind of GPUs: auto or counted.")]
+Driver = Annotated[str | None, Option(help="Where nodes run: auto, docker or embedded.")]
+Agents = Annotated[int | None, Option(help="How many agents. By default 2, or 1 with cards.")]
+Gpus = Annotated[
+    int | None, Option(help="GPUs on each agent. By default 2, or its part of the cards.")
+]
+GpuMode = Annotated[str | None, Option(help="What kind of GPUs: auto, nvidia, virtual or counted.")]
 Resources = Annotated[
     list[str] | None, Option(help="Each agent's resources, such as 'cpus:4;mem:4G;fpgas:{a,b}'.")
 ]

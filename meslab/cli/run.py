@@ -32,6 +32,7 @@ def run(
         list[str] | None, Option("--env", "-e", help="NAME=VALUE, or NAME to pass yours on.")
     ] = None,
     workdir: Annotated[Path | None, Option(help="Run in this folder of yours.")] = None,
+    image: Annotated[str | None, Option(help="Run in this Docker image.")] = None,
     count: Annotated[int, Option(help="Run this many tasks, as many at once as fit.")] = 1,
     timeout: Annotated[
         str | None, Option(help="Give up after this long, waiting included: 90, 5m, 2h.")
@@ -57,6 +58,7 @@ def run(
             mem=megabytes,
             env=variables,
             workdir=workdir,
+            image=image,
             timeout=seconds,
             stdout=stdout,
             stderr=stderr,

@@ -1,15 +1,14 @@
 """Reports as people read them."""
 
+import json
 import shlex
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from meslab.cli.console import show, show_json, show_table
+from meslab.errors import RESTART
 
 if TYPE_CHECKING:
     from meslab.plan.model import Plan
-
-_GPU_MODES = {"counted": "counted (not fenced)"}
 
 
 def show_status(status: dict[str, Any], as_json: bool) -> None:
@@ -26,13 +25,22 @@ def show_status(status: dict[str, Any], as_json: bool) -> None:
                 agent["name"],
                 agent["state"],
                 *(_used_of_total(agent, name) for name in ("cpus", "mem", "gpus")),
-                _GPU_MODES.get(agent["gpu_mode"], agent["gpu_mode"]),
+                _gpu_mode(agent),
             ]
             for agent in status["agents"]
         ],
     )
     if status["state"] != "running":
-        show("\n`meslab logs NODE` shows why a node stopped. The same `meslab up` restarts it.")
+        show(f"\n`meslab logs NODE` shows what went wrong. {RESTART}")
+
+
+def _gpu_mode(agent: dict[str, Any]) -> str:
+    if not agent["resources"]["gpus"]:
+        return "-"
+    remarks = ["no card"] * (agent["gpu_mode"] == "virtual") + ["not fenced"] * (
+        not agent["fenced"]
+    )
+    return str(agent["gpu_mode"]) + (f" ({', '.join(remarks)})" if remarks else "")
 
 
 def _used_of_total(agent: dict[str, Any], name: str) -> str:
@@ -41,9 +49,24 @@ def _used_of_total(agent: dict[str, Any], name: str) -> str:
 
 def show_plan(plan: "Plan", as_json: bool) -> None:
     if as_json:
-        show_json(asdict(plan))
+        show_json(plan.to_json())
         return
     for node in plan.nodes:
         show(f"{node.name} ({node.role})")
         for name, value in node.flags.items():
             show(f"  --{name}={shlex.quote(value)}")
+        for name, granted in vars(node.container).items() if node.container else ():
+            if granted:
+                show(f"  {name}: {json.dumps(granted, ensure_ascii=False)}")
+
+
+def show_checks(report: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        show_json(report)
+        return
+    rows = []
+    for check in report["checks"]:
+        rows.append([check["id"], check["status"], check["detail"]])
+        if check["fix"]:
+            rows.append(["", "", check["fix"]])
+    show_table(["CHECK", "STATUS", "DETAIL"], rows)

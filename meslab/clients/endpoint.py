@@ -33,6 +33,12 @@ class Endpoint:
     def get(self, path: str, /, **query: str) -> Json:
         return recordio.decode(self._request("GET", path, fields=query).data)
 
+    def serves(self, path: str) -> bool:
+        try:
+            return bool(self._request("GET", path).data)
+        except RefusedError:
+            return False
+
     def post(
         self, path: str, call: Json, headers: dict[str, str] | None = None, **options: Any
     ) -> urllib3.BaseHTTPResponse:

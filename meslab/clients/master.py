@@ -1,8 +1,10 @@
 """What the master knows of its agents."""
 
+from contextlib import closing
 from dataclasses import dataclass
 
 from meslab.clients.endpoint import Endpoint
+from meslab.errors import MeslabError
 from meslab.recordio import Json
 from meslab.spec.resource import Resource
 from meslab.spec.resource_json import from_json
@@ -23,6 +25,15 @@ def registered_agents(master: Endpoint) -> dict[tuple[str, int], RegisteredAgent
     agents = map(_agent, master.operator("GET_AGENTS").get("agents", []))
     # A dead agent's entry can linger beside that of its successor.
     return {agent.address: agent for agent in sorted(agents, key=lambda agent: agent.active)}
+
+
+def check_web_ui(url: str) -> None:
+    with closing(Endpoint("master", url)) as master:
+        if not master.serves("/"):
+            raise MeslabError(
+                "This cluster's Mesos has no web UI.",
+                f"The docker driver's default image has one. {url}/state has the same as JSON.",
+            )
 
 
 def _agent(entry: Json) -> RegisteredAgent:

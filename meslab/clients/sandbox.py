@@ -9,6 +9,8 @@ class SandboxFile:
         self._agent = agent
         self._path = f"/frameworks/{framework_id}/executors/{task_id}/runs/latest/{name}"
         self._offset = 0
+        self.exists = False
+        """As of the last read."""
 
     def read(self) -> bytes:
         """The next piece, which is empty if there is no more just now."""
@@ -16,9 +18,11 @@ class SandboxFile:
             # The operator API's READ_FILE would add two lines to the agent's log each time.
             answer = self._agent.get("/files/read", path=self._path, offset=str(self._offset))
         except RefusedError as error:
-            if error.status == 404:
-                return b""
-            raise
+            if error.status != 404:
+                raise
+            self.exists = False
+            return b""
+        self.exists = True
         data = recordio.to_bytes(answer["data"])
         self._offset += len(data)
         return data

@@ -1,12 +1,45 @@
 """What every driver does. tests/contract holds each of them to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
-from meslab.plan.model import Abilities, HostFacts, Node, Plan
+from meslab.plan.facts import Abilities, HostFacts
+from meslab.plan.model import Node, Plan
+from meslab.recordio import Json
 from meslab.reporter import Reporter
+from meslab.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Command:
+    """What a task is to do, in the user's terms."""
+
+    words: Sequence[str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    workdir: Path | None = None
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class Harness:
+    """The same in the terms of one driver's agents."""
+
+    arguments: list[str]
+    task_fields: Json
+    """Further fields of Mesos's TaskInfo."""
+    stderr: str = "stderr"
+    """The file in the sandbox that has the command's own stderr."""
+
+
+@dataclass(frozen=True)
+class Streams:
+    stdin: BinaryIO | None
+    stdout: BinaryIO
+    stderr: BinaryIO
 
 
 class Driver(ABC):
@@ -25,10 +58,10 @@ class Driver(ABC):
         """The clusters that something still carries the mark of."""
 
     @abstractmethod
-    def abilities(self) -> Abilities: ...
+    def abilities(self, spec: Spec) -> Abilities: ...
 
     @abstractmethod
-    def facts(self) -> HostFacts:
+    def facts(self, spec: Spec) -> HostFacts:
         """Changes nothing. Before `prepare`, these may be what the driver expects to find."""
 
     @abstractmethod
@@ -36,11 +69,11 @@ class Driver(ABC):
         """Raises InputError for anything in the plan that the driver would not honour."""
 
     @abstractmethod
-    def prepare(self, reporter: Reporter) -> None:
+    def prepare(self, spec: Spec, reporter: Reporter) -> None:
         """Gets what nodes need to start: downloads, images, machines."""
 
     @abstractmethod
-    def start(self, nodes: Sequence[Node]) -> None:
+    def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
         """Starts them side by side. They outlive the caller, and may not be usable yet."""
 
     @abstractmethod
@@ -60,9 +93,21 @@ class Driver(ABC):
         """The node's log, in pieces, also after it has died."""
 
     @abstractmethod
+    def execute(self, node: Node, words: Sequence[str], streams: Streams) -> int:
+        """Runs a command beside the node's daemon, and returns its exit code."""
+
+    @abstractmethod
     def url(self, address: tuple[str, int]) -> str:
         """Where the user's machine reaches an address of the cluster. Every client asks here."""
 
     @abstractmethod
-    def shared_folder(self, folder: Path) -> AbstractContextManager[str]:
-        """The path at which tasks find the user's folder. What they write there is the user's."""
+    def host_address(self) -> str:
+        """Where tasks reach the user's machine."""
+
+    @abstractmethod
+    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> list[str]:
+        """Hands an image, or an archive of images, to the agents. Returns the names they know."""
+
+    @abstractmethod
+    def harness(self, plan: Plan, command: Command) -> AbstractContextManager[Harness]:
+        """Good until the block ends. What tasks write in the workdir is the user's."""

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from meslab.errors import MeslabError
 from meslab.plan.build import ports_needed
-from meslab.plan.model import Ports
+from meslab.plan.facts import Ports
 from meslab.plan.ports import block_candidates, daemon_candidates
 from meslab.spec.model import Spec
 from meslab.spec.values import Ranges

@@ -3,9 +3,13 @@
 import importlib
 
 from meslab.drivers.base import Driver
-from meslab.errors import InputError
+from meslab.errors import DriverDownError, InputError
+from meslab.spec.model import Spec
 
-_CLASSES = {"embedded": ("meslab.drivers.embedded.driver", "EmbeddedDriver")}
+_CLASSES = {
+    "docker": ("meslab.drivers.docker.driver", "DockerDriver"),
+    "embedded": ("meslab.drivers.embedded.driver", "EmbeddedDriver"),
+}
 
 
 def driver_class(name: str) -> type[Driver]:
@@ -22,6 +26,11 @@ def all_drivers() -> dict[str, type[Driver]]:
     return {name: driver_class(name) for name in _CLASSES}
 
 
-def choose_automatically() -> tuple[str, str]:
-    """The driver that `auto` stands for, and why."""
-    return "embedded", "it needs neither Docker nor root, and is the only one in this release"
+def choose_automatically(spec: Spec) -> tuple[Driver, str]:
+    """The driver that `auto` stands for, and a sentence on why."""
+    driver = driver_class("docker")(spec.name)
+    try:
+        driver.abilities(spec)
+    except DriverDownError as error:
+        return driver_class("embedded")(spec.name), f"{error.cause} {error.fix}"
+    return driver, "A Docker engine answers."

@@ -9,6 +9,7 @@ from meslab.spec.values import format_value
 UNFINISHED = ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING")
 TIMED_OUT = 124
 _KILLED = 128 + 9
+_FIRST_REAL_TIME = 34
 
 # Mesos gives only strsignal's words. These are Linux's, from 1, whatever the user's machine is.
 _SIGNALS = (
@@ -53,5 +54,7 @@ def _exit_code(message: str) -> int | None:
     if exited := re.fullmatch(r"Command exited with status (\d+)", message):
         return int(exited[1])
     words = message.removeprefix("Command terminated with signal ").removesuffix(" (core dumped)")
+    if real_time := re.fullmatch(r"Real-time signal (\d+)", words):
+        return 128 + _FIRST_REAL_TIME + int(real_time[1])
     names = _SIGNALS.split(",")
     return 128 + names.index(words) + 1 if words in names else None

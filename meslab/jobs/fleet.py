@@ -48,14 +48,14 @@ class Fleet:
 
     def candidates(self, job: Job) -> list[placement.Capacity]:
         """The active agents that could hold a task of the job once they are idle."""
-        capacities = (member.capacity for member in self.refresh())
+        capacities = (member.capacity for member in self.refresh() if job.may_run_on(member.name))
         return [each for each in capacities if placement.could_hold(job, each)]
 
     def explain_no_candidate(self, job: Job) -> str:
         """Names the dead agents that could hold it. Raises InputError if there are none."""
         active = {member.name: member.capacity for member in self.refresh()}
         planned = {node.name: placement.capacity(node.resources, []) for node in self._plan.agents}
-        everyone = planned | active
+        everyone = {name: each for name, each in (planned | active).items() if job.may_run_on(name)}
         placement.check_possible(job, list(everyone.values()))
         names = [name for name, each in everyone.items() if placement.could_hold(job, each)]
         return f"Every agent that could hold this task is lost or stopped: {', '.join(names)}."

@@ -14,6 +14,7 @@ from typing import BinaryIO
 from meslab.clients.endpoint import RefusedError, UnreachableError
 from meslab.clients.sandbox import SandboxFile
 from meslab.clients.scheduler import Scheduler
+from meslab.drivers.base import Harness
 from meslab.errors import InputError, MeslabError
 from meslab.jobs import placement
 from meslab.jobs.ending import TIMED_OUT, UNFINISHED, Ending, ending_of
@@ -41,13 +42,11 @@ class Framework:
         self,
         job: Job,
         fleet: Fleet,
-        workdir: str | None,
+        harness: Harness,
         outputs: tuple[BinaryIO | None, BinaryIO | None],
         reporter: Reporter,
     ) -> None:
-        if not fleet.candidates(job):
-            raise MeslabError(fleet.explain_no_candidate(job), "`meslab up` restarts what died.")
-        self._job, self._fleet, self._workdir, self._outputs = job, fleet, workdir, outputs
+        self._job, self._fleet, self._harness, self._outputs = job, fleet, harness, outputs
         self._waiting = Waiting(job, reporter)
         self._pending = deque(range(job.count))
         self._launched: dict[str, Task] = {}
@@ -73,6 +72,10 @@ class Framework:
             for task in self._launched.values():
                 task.ended.set()
         return [self._results[index] for index in range(self._job.count)]
+
+    def cancel(self) -> None:
+        """From another thread. The tasks are killed, and `run` returns."""
+        self._inbox.put(partial(self._stop, Ending(1, "It was cancelled.")))
 
     def _work(self, seconds: float) -> bool:
         """False if time ran out before every task had its result."""
@@ -116,7 +119,7 @@ class Framework:
 
     def _fill(self, agent_id: Json, offered: placement.Amounts) -> list[Json]:
         agent, infos = self._fleet.member(agent_id["value"]), []
-        while agent and self._pending:
+        while agent and self._job.may_run_on(agent.name) and self._pending:
             amounts = placement.take(self._job, agent.capacity.total, offered)
             if amounts is None:
                 break
@@ -126,7 +129,8 @@ class Framework:
                 Sink(each, self._output_lock, self._job.count > 1) for each in self._outputs
             )
             self._launched[task_id] = Task(index, task_id, agent, amounts["mem"], out, err)
-            info = task_info(self._job, index, amounts, self._workdir)
+            info = task_info(self._job, index, amounts, self._harness)
+            self._waiting.note_share(amounts, agent.capacity.total)
             infos.append(info | {"task_id": {"value": task_id}, "agent_id": agent_id})
         return infos
 
@@ -155,17 +159,23 @@ class Framework:
 
     def _read_output(self, task: Task) -> None:
         file = partial(SandboxFile, task.agent.endpoint, self._scheduler.framework_id, task.id)
-        streams = [(file("stdout"), task.stdout), (file("stderr"), task.stderr)]
-        whole = False
+        stdout, stderr = file("stdout"), file(self._harness.stderr)
         try:
-            whole = follow(streams, task.ended)
+            if not follow([(stdout, task.stdout), (stderr, task.stderr)], task.ended):
+                task.loss = (
+                    f"It ended, but {task.agent.name} was lost before all its output was read."
+                )
+            elif not stdout.exists and task.ending == Ending(0):
+                task.loss = "Its output is lost, since it removed its sandbox's files."
+            elif not stderr.exists:  # the command never began, and Mesos's own log may say why
+                follow([(file("stderr"), task.stderr)], task.ended)
         except Exception as error:  # such as a reader that has closed the pipe
             self._inbox.put(partial(_raise, error))
             task.ended.wait()
-        self._inbox.put(partial(self._finish, task, whole))
+        self._inbox.put(partial(self._finish, task))
 
-    def _finish(self, task: Task, output_is_whole: bool) -> None:
-        self._results[task.index] = self._launched.pop(task.id).result(output_is_whole)
+    def _finish(self, task: Task) -> None:
+        self._results[task.index] = self._launched.pop(task.id).result()
 
     def _review_wait(self) -> None:
         if candidates := self._fleet.candidates(self._job):

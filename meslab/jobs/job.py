@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from meslab.errors import InputError
@@ -35,6 +35,11 @@ class Job:
     env: Mapping[str, str] = field(default_factory=dict)
     count: int = 1
     timeout: float | None = None
+    agents: Collection[str] | None = None
+    """The names of those that it may run on, if not all."""
+
+    def may_run_on(self, agent: str) -> bool:
+        return self.agents is None or agent in self.agents
 
     def __post_init__(self) -> None:
         if not self.command or not self.command[0]:

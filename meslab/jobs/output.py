@@ -31,7 +31,8 @@ class Sink:
         return len(piece)
 
     def finish(self) -> None:
-        self._pass_on(self._held)
+        shared = self._target is not self._kept
+        self._pass_on(self._held + b"\n" if self._held and shared else self._held)
         self._held = b""
 
     def text(self) -> str:

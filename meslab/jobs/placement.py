@@ -56,6 +56,14 @@ def take(job: Job, total: Amounts, offered: Amounts) -> Amounts | None:
     } | {"gpus": job.gpus}
 
 
+def shortfall(job: Job, total: Amounts, taken: Amounts) -> str | None:
+    """A sentence on it, if a task has settled for less memory than its share."""
+    share = _round_down("mem", _wanted(job, total)["mem"])
+    if taken["mem"] >= share:
+        return None
+    return f"gets {_quantity('mem', taken['mem'])}, not its share of {format_value(share)}"
+
+
 def could_hold(job: Job, agent: Capacity) -> bool:
     return not _short_of(_least(job, agent.total), agent.total)
 

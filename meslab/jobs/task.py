@@ -21,16 +21,17 @@ class Task:
     container_id: Json | None = None
     followed: bool = False
     ending: Ending | None = None
+    loss: str | None = None
+    """Why its output is not whole."""
     ended: threading.Event = field(default_factory=threading.Event)
 
     def end(self, ending: Ending) -> None:
         self.ending = self.ending or ending
         self.ended.set()
 
-    def result(self, output_is_whole: bool) -> RunResult:
+    def result(self) -> RunResult:
         assert self.ending
         exit_code, reason = self.ending
-        if not output_is_whole and reason is None:
-            exit_code = exit_code or 1
-            reason = f"It ended, but {self.agent.name} was lost before all its output was read."
+        if self.loss and reason is None:
+            exit_code, reason = exit_code or 1, self.loss
         return RunResult(exit_code, self.stdout.text(), self.stderr.text(), self.agent.name, reason)

@@ -9,8 +9,8 @@ from meslab.reporter import Reporter
 _FIRST_LOOK, _INTERVAL = 0.25, 1.0
 _LOOKS_BEFORE_BLAME = 3  # free resources are normally offered within milliseconds
 _NOT_OFFERED = (
-    "has room, but gets no offer of it: another framework holds the offers without answering, "
-    "or a quota keeps them back"
+    "has room, but gets no offer of it: another framework holds the offers without answering "
+    "(until the master's offer_timeout), or a quota keeps them back"
 )
 
 
@@ -22,6 +22,7 @@ class Waiting:
         self._looks_with_room = 0
         self._pending = job.count
         self._reason: str | None = None
+        self._told_of_share = False
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_look
@@ -43,6 +44,11 @@ class Waiting:
                 else f"{pending} of {self._job.count} tasks. Each"
             )
             self._reporter.note(f"Waiting: {who} {reason}.")
+
+    def note_share(self, taken: placement.Amounts, total: placement.Amounts) -> None:
+        if not self._told_of_share and (less := placement.shortfall(self._job, total, taken)):
+            self._told_of_share = True
+            self._reporter.note(f"The agent is busy, so a task {less}. With --mem it would wait.")
 
     def last_word(self) -> str:
         return f"It never started: it {self._reason}." if self._reason else "It never started."

@@ -4,7 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from meslab.plan import flags
-from meslab.plan.model import HostFacts, Node, Plan, Ports
+from meslab.plan.container import agent_container, master_container
+from meslab.plan.facts import EngineFacts, HostFacts, Nvidia, Ports
+from meslab.plan.gpus import Grant, card_attributes, grant_gpus
+from meslab.plan.isolation import isolation_flags
+from meslab.plan.model import Node, Plan
 from meslab.plan.ports import check_groups_apart, named_ports, own_part
 from meslab.plan.sizing import default_sizes
 from meslab.spec.attributes import Attribute, format_attributes, parse_attributes
@@ -24,6 +28,9 @@ def build_plan(spec: Spec, host: HostFacts, ports: Ports, warn: Warn) -> Plan:
     """The spec must have been filled in."""
     check_groups_apart(spec)
     daemon_ports, blocks = iter(ports.daemons), iter(ports.blocks)
+    engine = host.nodes if isinstance(host.nodes, EngineFacts) else None
+    nvidia = engine.nvidia if engine else None
+    grants = grant_gpus(spec.agents, nvidia)
     master = _master(spec, host, next(daemon_ports))
     nodes = [master]
     gpus_of_all = [group.gpus or 0 for group in spec.agents for _ in range(group.count or 0)]
@@ -34,18 +41,19 @@ def build_plan(spec: Spec, host: HostFacts, ports: Ports, warn: Warn) -> Plan:
                 f"the {group.count} agents of {group.name!r} share a host, so they divide its ports"
             )
         for index in range(group.count or 0):
-            name = f"{group.name}-{index + 1}"
+            name, grant = f"{group.name}-{index + 1}", next(grants)
             fixed = flags.placement_flags(host, name, next(daemon_ports)) | {
                 "master": "{}:{}".format(*master.address),
                 "resources": format_resources(_resources(group, index, sizes, blocks)),
-                "attributes": _attributes(group),
+                "attributes": _attributes(group, grant, nvidia),
                 **flags.agent_host_flags(host, name),
+                **isolation_flags(host, group, grant, warn if index == 0 else lambda again: None),
             }
-            nodes.append(
-                Node(
-                    name, "agent", flags.combine("agent", fixed, flags.AGENT_DEFAULTS, group.flags)
-                )
+            chosen = flags.combine("agent", fixed, flags.agent_defaults(host), group.flags)
+            container = (
+                agent_container(spec, name, grant, engine, host.privileged) if engine else None
             )
+            nodes.append(Node(name, "agent", chosen, container))
     named = named_ports(spec)
     if clashes := [str(port) for port in ports.daemons if port in named]:
         warn(f"tasks are offered {', '.join(clashes)}, where Mesos itself listens")
@@ -55,7 +63,9 @@ def build_plan(spec: Spec, host: HostFacts, ports: Ports, warn: Warn) -> Plan:
 def _master(spec: Spec, host: HostFacts, port: int) -> Node:
     fixed = flags.placement_flags(host, "master", port)
     defaults = {"cluster": spec.name} | flags.MASTER_DEFAULTS
-    return Node("master", "master", flags.combine("master", fixed, defaults, spec.master_flags))
+    container = master_container(spec, "master") if isinstance(host.nodes, EngineFacts) else None
+    chosen = flags.combine("master", fixed, defaults, spec.master_flags)
+    return Node("master", "master", chosen, container)
 
 
 def _resources(
@@ -72,6 +82,7 @@ def _resources(
     return [replace(each, role=None) if each.role == default_role else each for each in resources]
 
 
-def _attributes(group: AgentGroup) -> str:
-    mode = Attribute("gpu_mode", group.gpu_mode)
-    return format_attributes([*parse_attributes(group.attributes), mode])
+def _attributes(group: AgentGroup, grant: Grant, nvidia: Nvidia | None) -> str:
+    users = parse_attributes(group.attributes)
+    found = [each for each in card_attributes(grant, nvidia) if each.name not in dict(users)]
+    return format_attributes([*users, *found, Attribute("gpu_mode", group.gpu_mode)])

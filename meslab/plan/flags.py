@@ -1,7 +1,8 @@
 """The flags that meslab chooses, and how they meet the user's."""
 
 from meslab.errors import InputError
-from meslab.plan.model import HostFacts
+from meslab.plan.container import NODES_FOLDER, hostname
+from meslab.plan.facts import HostFacts, ProcessFacts
 
 MASTER_DEFAULTS = {
     # A stock master hides GPU agents from frameworks that lack the GPU_RESOURCES capability.
@@ -10,12 +11,21 @@ MASTER_DEFAULTS = {
     # A silent agent is lost, and agents rejoin a restarted master, in 10 s instead of 75.
     "agent_ping_timeout": "2secs",
     "max_agent_ping_timeouts": "5",
+    # Otherwise one suspended framework keeps its offers, and all others wait for ever.
+    "offer_timeout": "10secs",
 }
 
-AGENT_DEFAULTS = {
+_AGENT_DEFAULTS = {
     "registration_backoff_factor": "20ms",
     # A stock agent deletes finished tasks' output at once on a disk that is 90% full.
     "gc_disk_headroom": "0",
+}
+
+_CONTAINER_DEFAULTS = {
+    # Frameworks name the user that they run as, whom a container does not know.
+    "switch_user": "false",
+    # It includes the unpacking of a task's image.
+    "executor_registration_timeout": "15mins",
 }
 
 _OLD_NAMES = {
@@ -34,22 +44,29 @@ _NEED_CREDENTIALS = ("authenticate_http_readonly", "authenticate_http_readwrite"
 
 def placement_flags(host: HostFacts, name: str, port: int) -> dict[str, str]:
     """Where a daemon listens and keeps its state."""
-    return {
-        "ip": host.address,
-        "port": str(port),
-        "hostname": host.address,
-        "work_dir": f"{host.nodes_folder}/{name}/work",
-    }
+    if isinstance(host.nodes, ProcessFacts):
+        address = {"ip": host.nodes.address, "hostname": host.nodes.address}
+    else:
+        address = {"hostname": hostname(name)}
+    return address | {"port": str(port), "work_dir": f"{node_folder(host, name)}/work"}
+
+
+def node_folder(host: HostFacts, name: str) -> str:
+    parent = host.nodes.nodes_folder if isinstance(host.nodes, ProcessFacts) else NODES_FOLDER
+    return f"{parent}/{name}"
 
 
 def agent_host_flags(host: HostFacts, name: str) -> dict[str, str]:
-    flags = {
-        "runtime_dir": f"{host.nodes_folder}/{name}/run",
-        # An agent wipes its cache as it starts, so agents cannot share one.
-        "fetcher_cache_dir": f"{host.nodes_folder}/{name}/fetch",
-        "launcher_dir": host.programs_folder,
-    }
-    return flags if host.privileged else flags | {"launcher": "posix", "switch_user": "false"}
+    folder = node_folder(host, name)
+    # An agent wipes its cache as it starts, so agents cannot share one.
+    flags = {"runtime_dir": f"{folder}/run", "fetcher_cache_dir": f"{folder}/fetch"}
+    if isinstance(host.nodes, ProcessFacts):
+        return flags | {"launcher_dir": host.nodes.programs_folder, "switch_user": "false"}
+    return flags | {"docker_store_dir": f"{folder}/images", "systemd_enable_support": "false"}
+
+
+def agent_defaults(host: HostFacts) -> dict[str, str]:
+    return _AGENT_DEFAULTS | ({} if isinstance(host.nodes, ProcessFacts) else _CONTAINER_DEFAULTS)
 
 
 def combine(

@@ -1,50 +1,39 @@
-"""What goes into a plan, and what comes out."""
+"""What comes out of planning."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass, field
+from typing import Literal, TypedDict
 
+from meslab.plan.facts import CardAccess
+from meslab.recordio import Json
 from meslab.spec.attributes import Attribute, parse_attributes
 from meslab.spec.resource import Resource
 from meslab.spec.resources import parse_resources
-from meslab.spec.values import Ranges
+
+
+class Bind(TypedDict):
+    source: str
+    target: str
+    read_only: bool
 
 
 @dataclass(frozen=True)
-class Abilities:
-    """What a driver can give on this host."""
+class Container:
+    """What a node needs of an engine. Fields are named as in a compose file, where it has them."""
 
-    driver: str
-    gpu_modes: tuple[str, ...]
-    """The best comes first."""
-    marathon: bool
-    many_masters: bool
-    elsewhere: str
-    """Where to get what this driver lacks."""
-
-
-@dataclass(frozen=True)
-class HostFacts:
-    """The host that the nodes will share, as the nodes see it."""
-
-    cpus: int
-    mem: int
-    disk: int
-    """Like mem, in megabytes."""
-    address: str
-    nodes_folder: str
-    """Each node gets a folder of its own name in it."""
-    programs_folder: str
-    """Where an agent finds its executor, launcher and fetcher."""
-    privileged: bool
-    """Whether agents may use cgroups and namespaces, and run tasks as other users."""
-
-
-@dataclass(frozen=True)
-class Ports:
-    """Ports that nothing else uses: one for each daemon, and a block for each agent's tasks."""
-
-    daemons: tuple[int, ...]
-    blocks: tuple[Ranges, ...]
+    base_image: str
+    """What the node image is built on."""
+    volumes: dict[str, str]
+    """The cluster's volumes that it mounts, by name, with their paths."""
+    environment: dict[str, str] = field(default_factory=dict)
+    cap_add: list[str] = field(default_factory=list)
+    cap_drop: list[str] = field(default_factory=list)
+    security_opt: list[str] = field(default_factory=list)
+    device_cgroup_rules: list[str] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
+    binds: list[Bind] = field(default_factory=list)
+    cards: list[str] = field(default_factory=list)
+    """The names by which the engine knows this node's cards."""
+    card_access: CardAccess | None = None
 
 
 @dataclass(frozen=True)
@@ -54,11 +43,16 @@ class Node:
     name: str
     role: Literal["master", "agent"]
     flags: dict[str, str]
+    container: Container | None = None
 
     @property
     def address(self) -> tuple[str, int]:
         """Where other nodes reach it. The user's machine goes through Driver.url."""
         return self.flags["hostname"], int(self.flags["port"])
+
+    @property
+    def arguments(self) -> list[str]:
+        return [f"--{name}={value}" for name, value in self.flags.items()]
 
     @property
     def resources(self) -> list[Resource]:
@@ -67,6 +61,14 @@ class Node:
     @property
     def attributes(self) -> list[Attribute]:
         return parse_attributes(self.flags.get("attributes", ""))
+
+    @property
+    def gpu_mode(self) -> str:
+        return dict(self.attributes)["gpu_mode"]
+
+    @property
+    def fences_gpus(self) -> bool:
+        return "nvidia_gpu_devices" in self.flags
 
 
 @dataclass(frozen=True)
@@ -80,3 +82,15 @@ class Plan:
     @property
     def agents(self) -> list[Node]:
         return [node for node in self.nodes if node.role == "agent"]
+
+    def to_json(self) -> Json:
+        nodes = (asdict(node).items() for node in self.nodes)
+        return {"nodes": [{k: v for k, v in node if v is not None} for node in nodes]}
+
+    @classmethod
+    def from_json(cls, data: Json) -> "Plan":
+        nodes = []
+        for node in data["nodes"]:
+            container = Container(**node["container"]) if "container" in node else None
+            nodes.append(Node(node["name"], node["role"], node["flags"], container))
+        return cls(tuple(nodes))

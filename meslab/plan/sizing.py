@@ -1,6 +1,6 @@
 """How much of the host each agent offers when the spec does not say."""
 
-from meslab.plan.model import HostFacts
+from meslab.plan.facts import HostFacts
 
 # Left for the host's own programs, as Mesos itself leaves them.
 _SPARE_MEM = 1024
@@ -16,8 +16,10 @@ def default_sizes(host: HostFacts, gpus: int, gpus_of_all: list[int]) -> dict[st
     """Agents divide the host in proportion to their GPUs; one with none counts as having one."""
     weight = max(gpus, 1)
     whole = sum(max(each, 1) for each in gpus_of_all)
-    return {
+    sizes = {
         "cpus": float(weight * max(host.cpus // whole, CPUS_PER_GPU)),
         "mem": float(weight * max((host.mem - _SPARE_MEM) // whole, MEM_PER_GPU)),
-        "disk": float(weight * max((host.disk - _SPARE_DISK) // whole, _LEAST_DISK)),
     }
+    if host.disk is not None:
+        sizes["disk"] = float(weight * max((host.disk - _SPARE_DISK) // whole, _LEAST_DISK))
+    return sizes

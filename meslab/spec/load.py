@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from meslab.errors import InputError, nearest
 from meslab.spec.document import Document, Location, read_document
-from meslab.spec.model import AgentGroup, Spec
+from meslab.spec.model import AgentGroup, Images, Spec
+from meslab.spec.mounts import Mount
 from meslab.spec.values import Warn
 
 if TYPE_CHECKING:
@@ -18,14 +19,20 @@ if TYPE_CHECKING:
 Source = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _GROUP_OPTIONS = ("gpus", "gpu_mode", "resources", "attributes")
+_SECTIONS: dict[object, tuple[type[BaseModel], str]] = {
+    "agents": (AgentGroup, "each item is a mapping, such as {count: 2, gpus: 4}"),
+    "images": (Images, "it is a mapping, such as {base: my-mesos}"),
+    "mounts": (Mount, "each item is SOURCE[:TARGET][:ro]"),
+}
 
 
 def load_spec(source: Source, options: Mapping[str, Any], warn: Warn) -> Spec:
     """An option that is None was not given."""
     if isinstance(source, str | os.PathLike):
-        document = read_document(Path(source).expanduser())
+        path = Path(source).expanduser()
+        document, folder = read_document(path), path.parent
     else:
-        document = Document(dict(source or {}))
+        document, folder = Document(dict(source or {})), Path()
     if not isinstance(document.data, dict):
         raise InputError(document.locate((), "a spec is a mapping of keys, such as 'agents: 2'."))
     _spell_out_groups(document)
@@ -40,7 +47,7 @@ def load_spec(source: Source, options: Mapping[str, Any], warn: Warn) -> Spec:
         raise InputError("\n".join(problems)) from None
     for doubt in dict.fromkeys(doubts):
         warn(doubt)
-    return spec
+    return spec.model_copy(update={"mounts": [mount.seen_from(folder) for mount in spec.mounts]})
 
 
 def _spell_out_groups(document: Document) -> None:
@@ -83,11 +90,13 @@ def _describe(document: Document, error: "ErrorDetails") -> str:
     location: Location = error["loc"]
     key = next((part for part in reversed(location) if isinstance(part, str)), "spec")
     if error["type"] == "extra_forbidden":
-        return document.locate(location, _unknown_key(key, in_group=len(location) > 1))
+        return document.locate(location, _unknown_key(key, location))
     if error["type"] == "value_error":
         problem = str(error["ctx"]["error"])
     elif error["type"] == "model_type":
-        problem = f"each item is a mapping, such as {{count: 2, gpus: 4}}, not {error['input']!r}"
+        problem = f"{_SECTIONS[location[0]][1]}, not {error['input']!r}"
+    elif error["type"] == "missing":
+        problem = "it is missing"
     else:
         expected = error["msg"].partition(", unable")[0].replace("Input should", "it must")
         problem = f"{expected}, not {error['input']!r}"
@@ -96,10 +105,11 @@ def _describe(document: Document, error: "ErrorDetails") -> str:
     return document.locate(location, problem if from_option else f"{key}: {problem}")
 
 
-def _unknown_key(key: str, in_group: bool) -> str:
-    here, elsewhere = (AgentGroup, Spec) if in_group else (Spec, AgentGroup)
+def _unknown_key(key: str, location: Location) -> str:
+    here, elsewhere = (_SECTIONS[location[0]][0], Spec) if location[1:] else (Spec, AgentGroup)
+    in_group = here is AgentGroup
     if key in elsewhere.model_fields:
-        place = "at the top of the file" if in_group else "in a group under 'agents'"
+        place = "at the top of the file" if location[1:] else "in a group under 'agents'"
         return f"unknown key {key!r} here. It belongs {place}."
     if in_group and key in ("cpus", "mem", "disk", "ports"):
         return f"unknown key {key!r} here. It belongs in 'resources'."

@@ -16,7 +16,8 @@ from pydantic import (
 )
 
 from meslab.spec import fields
-from meslab.spec.names import DEFAULT_NAME, check_name
+from meslab.spec.mounts import Mount
+from meslab.spec.names import DEFAULT_NAME, check_image, check_name
 from meslab.spec.resource import Resource, amount
 from meslab.spec.resources import parse_resources
 from meslab.spec.values import Warn
@@ -36,6 +37,21 @@ def _not_a_switch(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", value):
         raise ValueError(f"{value} could be read in two ways; write it without the point")
     return value
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | dict) else value
+
+
+def _card_names(value: Any) -> Any:
+    """Indices and UUIDs, as a list or as NVIDIA's tools take them: 2,3."""
+    names = value.split(",") if isinstance(value, str) else _as_list(value)
+    if not isinstance(names, list | tuple):
+        return names
+    for name in names:
+        if not re.fullmatch(r"\d{1,4}|GPU-[0-9a-f-]+", str(name).strip(), re.A | re.I):
+            raise ValueError(f"{name!r} is not a card's index or UUID, as `nvidia-smi -L` shows")
+    return [int(name) if name.isdigit() else name for name in (str(each).strip() for each in names)]
 
 
 def _warn(info: ValidationInfo) -> Warn:
@@ -68,6 +84,7 @@ class AgentGroup(_Section):
     count: Annotated[Whole, Field(ge=0, le=MAX_AGENTS)] | None = None
     gpus: Annotated[Whole, Field(ge=0, le=MAX_GPUS)] | None = None
     gpu_mode: Annotated[GpuMode, BeforeValidator(_lower)] = "auto"
+    gpu_devices: Annotated[list[int | str], BeforeValidator(_card_names)] = []
     resources: str = ""
     attributes: str = ""
     flags: Flags = {}
@@ -97,6 +114,10 @@ class AgentGroup(_Section):
         return [resource for resource in parse_resources(self.resources) if resource.name == name]
 
 
+class Images(_Section):
+    base: Annotated[str, AfterValidator(check_image)] | None = None
+
+
 class Spec(_Section):
     version: Whole = VERSION
     name: Name = DEFAULT_NAME
@@ -105,6 +126,8 @@ class Spec(_Section):
     marathon: bool | None = None
     agents: list[AgentGroup] = Field(default_factory=lambda: [AgentGroup()])
     master_flags: Flags = {}
+    images: Images = Images()
+    mounts: Annotated[list[Mount], BeforeValidator(_as_list)] = []
 
     @field_validator("version")
     @classmethod

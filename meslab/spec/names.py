@@ -19,6 +19,16 @@ def check_name(name: str) -> str:
     return str(name)
 
 
+def check_image(name: str) -> str:
+    """Docker's own grammar, loosely. The name becomes a path on the agents."""
+    part = r"[A-Za-z0-9][\w.-]*"
+    if len(name) > 255 or not re.fullmatch(
+        rf"({part}:\d+/)?{part}(/{part})*(:\w[\w.-]*)?(@sha256:[0-9a-f]{{64}})?", name, re.A
+    ):
+        raise ValueError(f"{name!r} is not the name of an image, such as python:3.12")
+    return str(name)
+
+
 def spec_file(given: Path | None) -> Path | None:
     """The file that a command reads: the given one, or else meslab.yaml if there is one here."""
     return given or (Path(DEFAULT_FILE) if Path(DEFAULT_FILE).exists() else None)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from meslab.spec.values import Items, Quantity, Ranges
+from meslab.spec.values import Items, Quantity, Ranges, format_value
 
 # Mesos adds scalars as 64-bit thousandths, and the master adds up every agent.
 MAX_SCALAR = 1e12
@@ -66,6 +66,21 @@ def totals(resources: Iterable[Resource]) -> dict[str, Quantity]:
                 "a name is a number, ranges or a set throughout"
             )
     return sums
+
+
+def first_difference(planned: Iterable[Resource], actual: Iterable[Resource]) -> str | None:
+    """Such as `gpus:0, where gpus:2 was planned`. What was not planned does not count."""
+    found = totals(actual)
+    for name, wanted in totals(planned).items():
+        if _comparable(wanted) != _comparable(has := found.get(name, 0.0)):
+            return f"{name}:{format_value(has)}, where {name}:{format_value(wanted)} was planned"
+    return None
+
+
+def _comparable(quantity: Quantity) -> object:
+    if isinstance(quantity, float):
+        return int(quantity * 1000 + 0.5) or None  # Mesos's own rounding
+    return (sorted(quantity.names) if isinstance(quantity, Items) else quantity) or None
 
 
 def amount(resources: Iterable[Resource], name: str) -> float:

@@ -11,15 +11,20 @@ from pathlib import Path
 import psutil
 
 from meslab import home
-from meslab.drivers.base import Driver
+from meslab.drivers.base import Command, Driver, Harness, Streams
 from meslab.drivers.embedded import flags, marks, programs
+from meslab.drivers.embedded.execute import execute
+from meslab.drivers.embedded.harness import harness_for
 from meslab.drivers.embedded.host import check_host
 from meslab.drivers.embedded.library import ensure_library, library_path
 from meslab.drivers.embedded.runtime import LOG_FILE, MARK
 from meslab.drivers.loopback import LOOPBACK
+from meslab.errors import InputError
 from meslab.files import remove_folder
-from meslab.plan.model import Abilities, HostFacts, Node, Plan
+from meslab.plan.facts import Abilities, HostFacts, ProcessFacts
+from meslab.plan.model import Node, Plan
 from meslab.reporter import Reporter
+from meslab.spec.model import Spec
 
 _MEGABYTE = 1024 * 1024
 # Daemons get nothing else of the user's environment: Mesos reads MESOS_* and LIBPROCESS_* as flags.
@@ -41,36 +46,34 @@ class EmbeddedDriver(Driver):
         traces = *marks.nodes_under(root), *root.glob("*/programs/mesos-executor")
         return {trace.parent.parent.name for trace in traces}
 
-    def abilities(self) -> Abilities:
+    def abilities(self, spec: Spec) -> Abilities:
         return Abilities(
             driver="embedded",
             gpu_modes=("counted",),
             marathon=False,
             many_masters=False,
-            elsewhere="For that, use Docker with the docker driver, which is not released yet.",
+            elsewhere="Docker, with the docker driver, fences GPUs. No driver has Marathon yet.",
         )
 
-    def facts(self) -> HostFacts:
+    def facts(self, spec: Spec) -> HostFacts:
         nearest_folder = next(folder for folder in self._nodes.parents if folder.exists())
         return HostFacts(
             cpus=os.cpu_count() or 1,
             mem=psutil.virtual_memory().total // _MEGABYTE,
             disk=shutil.disk_usage(nearest_folder).total // _MEGABYTE,
-            address=LOOPBACK,
-            nodes_folder=str(self._nodes),
-            programs_folder=str(self._programs),
             privileged=False,
+            nodes=ProcessFacts(LOOPBACK, str(self._nodes), str(self._programs)),
         )
 
     def check(self, plan: Plan) -> None:
         for node in plan.nodes:
             flags.check_flags(node)
 
-    def prepare(self, reporter: Reporter) -> None:
+    def prepare(self, spec: Spec, reporter: Reporter) -> None:
         check_host()
         ensure_library(reporter)
 
-    def start(self, nodes: Sequence[Node]) -> None:
+    def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
         self.stop(nodes)  # what a node left behind if its supervisor died with it
         inherited = {name: text for name, text in os.environ.items() if name.upper() in _INHERITED}
         environment = inherited | programs.install(self._programs)
@@ -81,10 +84,10 @@ class EmbeddedDriver(Driver):
     def _start(self, node: Node, environment: dict[str, str]) -> "subprocess.Popen[bytes]":
         folder = self._nodes / node.name
         folder.mkdir(parents=True, exist_ok=True)
-        arguments = [f"--{name}={value}" for name, value in node.flags.items()]
+        supervisor = [*programs.command("supervisor"), str(library_path())]
         with (folder / LOG_FILE).open("ab") as log:
             return subprocess.Popen(
-                [*programs.command("supervisor"), str(library_path()), node.role, *arguments],
+                [*supervisor, node.role, *node.arguments],
                 env=environment | {MARK: str(folder)},
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
@@ -116,8 +119,19 @@ class EmbeddedDriver(Driver):
                     return
                 time.sleep(0.1)
 
+    def execute(self, node: Node, words: Sequence[str], streams: Streams) -> int:
+        return execute(words, self._nodes / node.name, streams)
+
     def url(self, address: tuple[str, int]) -> str:
         return "http://{}:{}".format(*address)
 
-    def shared_folder(self, folder: Path) -> AbstractContextManager[str]:
-        return nullcontext(str(folder))
+    def host_address(self) -> str:
+        return LOOPBACK
+
+    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> list[str]:
+        raise InputError(
+            "The embedded driver cannot run images.", "Start a cluster with --driver docker."
+        )
+
+    def harness(self, plan: Plan, command: Command) -> AbstractContextManager[Harness]:
+        return nullcontext(harness_for(command))

@@ -12,6 +12,8 @@ MARK = "MESLAB_NODE_FOLDER"
 PID_FILE = "pid"
 LOG_FILE = "log"
 SUPERVISOR_NAME = "meslab-node"
+ENFORCE_MEMORY = "meslab.enforce_memory"
+"""A task's label. It asks the executor, which has no cgroups, to watch the task's memory."""
 
 PROGRAMS = {
     "mesos-containerizer": "launcher",

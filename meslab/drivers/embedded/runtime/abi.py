@@ -9,6 +9,7 @@ does. Nothing is ever freed: these objects live as long as the daemon.
 import ctypes
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 SASL = ("libsasl2.so.2", "libsasl2.so.3")
@@ -60,6 +61,20 @@ class Library:
             message = ctypes.string_at(pointer_at(result + 8 + value_size + 8))
             sys.exit(f"Failed to start: {os.fsdecode(message)}")
         return pointer_at(result + 8)
+
+    def load_flags(self, flags: int, arguments: Sequence[str], prefix: str = "") -> None:
+        """Fills a FlagsBase from arguments, and from the variables that have the prefix."""
+        argv = ["mesos", *arguments]
+        self.make_or_exit(
+            f"_ZN5flags9FlagsBase4loadERK6OptionI{STRING}EiPKPKcbb",
+            flags,
+            some(prefix) if prefix else none(),
+            len(argv),
+            words([*map(c_string, argv), 0]),
+            False,  # no unknown flags
+            False,  # no duplicates
+            value_size=24,  # a vector of warnings
+        )
 
     def do_without_curl(self) -> None:
         """Makes curl fail to initialise, which Mesos handles, instead of being a null pointer."""

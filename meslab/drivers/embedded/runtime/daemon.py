@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import shutil
 
 from meslab.drivers.embedded.runtime import abi
 from meslab.drivers.embedded.runtime.abi import STRING, Library, none, some, string
@@ -45,7 +44,6 @@ def _start_master(mesos: Library, flags: dict[str, str]) -> int:
 
 def _start_agent(mesos: Library, name: str, values: dict[str, str]) -> int:
     """Builds the agent's parts as src/slave/main.cpp does."""
-    _reset_as_after_reboot(values["work_dir"], values["runtime_dir"])
     flags = _agent_flags(mesos, values)
     collector = mesos.make(f"{_SLAVE}16GarbageCollectorC1ERK{STRING}", string(values["work_dir"]))
     containerizer = mesos.make_or_exit(
@@ -93,26 +91,6 @@ def _start_agent(mesos: Library, name: str, values: dict[str, str]) -> int:
 
 def _agent_flags(mesos: Library, values: dict[str, str]) -> int:
     flags = mesos.make(f"{_SLAVE}5FlagsC1Ev")
-    argv = ["mesos-agent", *(f"--{name}={value}" for name, value in values.items())]
-    mesos.make_or_exit(
-        f"_ZN5flags9FlagsBase4loadE{_OPTIONAL_STRING}iPKPKcbb",
-        abi.virtual_base(flags, 2),
-        none(),  # none from the environment
-        len(argv),
-        abi.words([*map(abi.c_string, argv), _NULL]),
-        False,  # no unknown flags
-        False,  # no duplicates
-        value_size=24,  # a vector of warnings
-    )
+    arguments = [f"--{name}={value}" for name, value in values.items()]
+    mesos.load_flags(abi.virtual_base(flags, 2), arguments)
     return flags
-
-
-def _reset_as_after_reboot(work_dir: str, runtime_dir: str) -> None:
-    """The last run's tasks are gone, and the agent must not kill whatever has their ids now.
-
-    Told of a reboot, it keeps its own id and its reservations, and trusts no process id.
-    """
-    shutil.rmtree(runtime_dir, ignore_errors=True)
-    os.makedirs(f"{work_dir}/meta", exist_ok=True)
-    with open(f"{work_dir}/meta/boot_id", "w") as file:
-        file.write("an earlier boot")

@@ -12,10 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from meslab.drivers.embedded.runtime import commands, tree
+from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, commands, tree
 from meslab.drivers.embedded.runtime.agent_link import AgentLink
 from meslab.drivers.embedded.runtime.task_process import TaskProcess
-from meslab.labels import ENFORCE_MEMORY
 from meslab.recordio import Json
 
 _DEFAULT_GRACE = 3.0
@@ -93,7 +92,8 @@ class Executor:
         self._environment |= commands.variables(task["command"].get("environment"))
         self._environment["MESOS_ALLOCATION_ROLE"] = role
         try:
-            process = self._process = TaskProcess(task["command"], self._environment)
+            command = self._command(task, self._environment)
+            process = self._process = TaskProcess(command, self._environment)
         except (OSError, ValueError, KeyError) as error:
             self._refuse(task, f"Command could not be started: {error}")
             return
@@ -112,6 +112,11 @@ class Executor:
                 each["scalar"]["value"] for each in task["resources"] if each["name"] == "mem"
             )
             self._timers.enter(_MEMORY_INTERVAL, 0, self._check_memory, (mem,))
+
+    def _command(self, task: Json, environment: dict[str, str]) -> Json:
+        """The tests' base image overrides this, to run tasks that have images."""
+        command: Json = task["command"]
+        return command
 
     def _refuse(self, task: Json, message: str) -> None:
         self._agent.update(_first_status(task) | {"state": "TASK_FAILED", "message": message})

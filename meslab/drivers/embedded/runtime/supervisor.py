@@ -1,6 +1,7 @@
 """Runs one daemon, and when it dies ends all that it started, as a container would."""
 
 import os
+import shutil
 import signal
 import sys
 
@@ -17,7 +18,10 @@ def main(arguments: list[str]) -> int:
     if child == 0:
         os.dup2(2, 1)
         tree.set_name(f"mesos-{role}")
-        daemon.run(library, role, dict(flag[2:].split("=", 1) for flag in flags))
+        values = dict(flag[2:].split("=", 1) for flag in flags)
+        if role == "agent":
+            _reset_as_after_reboot(values["work_dir"], values["runtime_dir"])
+        daemon.run(library, role, values)
         os._exit(0)
     tree.set_name(SUPERVISOR_NAME)
     signal.signal(signal.SIGTERM, lambda *_: tree.send([child], signal.SIGTERM))
@@ -38,3 +42,14 @@ def _forget_callers_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
     for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP, signal.SIGPIPE}:
         signal.signal(number, signal.SIG_DFL)
+
+
+def _reset_as_after_reboot(work_dir: str, runtime_dir: str) -> None:
+    """The last run's tasks are gone, and the agent must not kill whatever has their ids now.
+
+    Told of a reboot, it keeps its own id and its reservations, and trusts no process id.
+    """
+    shutil.rmtree(runtime_dir, ignore_errors=True)
+    os.makedirs(f"{work_dir}/meta", exist_ok=True)
+    with open(f"{work_dir}/meta/boot_id", "w") as file:
+        file.write("an earlier boot")

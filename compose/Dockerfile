@@ -1,0 +1,23 @@
+# The node image. It serves as master, as agent and as ZooKeeper.
+ARG BASE=avhost/mesos-mini:v1.11.0-0.8.0
+
+FROM ${BASE} AS tools
+LABEL meslab.stage=tools
+USER root
+RUN command -v gcc || { apt-get update -qq \
+ && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends gcc libc6-dev; }
+COPY src /src
+RUN sh /src/build
+
+FROM ${BASE}
+USER root
+COPY --from=tools /opt/meslab /opt/meslab
+COPY entrypoint check-base /opt/meslab/
+RUN sh /opt/meslab/check-base
+# Nodes are called NAME.localhost. Other name services would answer that with the loopback address.
+RUN echo 'hosts: files dns' > /tmp/hosts && sed '/^hosts:/d' /etc/nsswitch.conf >> /tmp/hosts \
+ && mv /tmp/hosts /etc/nsswitch.conf
+HEALTHCHECK NONE
+STOPSIGNAL SIGTERM
+ENTRYPOINT ["/bin/sh", "/opt/meslab/entrypoint"]
+CMD []

@@ -1,0 +1,1 @@
+"""Checks that end in findings, each with its fix."""

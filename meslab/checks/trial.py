@@ -1,0 +1,98 @@
+"""Tries one agent with real tasks, and judges what they report."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from meslab.checks.finding import Finding
+from meslab.checks.probe import PATIENCE, Probe
+from meslab.drivers.base import Driver
+from meslab.plan.model import Node, Plan
+from meslab.recordio import Json
+
+_MOST_TASKS = 8
+_ISOLATORS = "Keep cgroups/devices and gpu/nvidia in the agents' flag 'isolation'."
+_NOT_FENCED = "GPUs are counted, and not fenced."
+
+
+@dataclass(frozen=True)
+class Trial:
+    without_gpus: Json
+    holders: list[tuple[int, Json]]
+    """Tasks that together held every GPU at one moment: how many each asked for, and its report."""
+    latecomer_waited: bool
+
+
+def try_agent(plan: Plan, driver: Driver, agent: Node, gpus: int) -> Trial:
+    """Raises MeslabError if a task does not report."""
+    with closing(Probe(plan, driver, agent, 0)) as probe:
+        without_gpus = probe.report()
+    if not gpus:
+        return Trial(without_gpus, [], False)
+    singles = min(gpus, _MOST_TASKS) - 1
+    with ExitStack() as running:
+
+        def start(size: int) -> Probe:
+            return running.enter_context(closing(Probe(plan, driver, agent, size)))
+
+        holders = [start(size) for size in [1] * singles + [gpus - singles]]
+        reports = [(holder.gpus, holder.report()) for holder in holders]
+        latecomer = start(1)
+        for _ in range(int(PATIENCE * 10)):
+            if latecomer.has_waited.wait(0.1) or latecomer.has_spoken.is_set():
+                break
+        waited = not latecomer.has_spoken.is_set()
+        holders[0].close()
+        latecomer.report()
+    return Trial(without_gpus, reports, waited)
+
+
+def judge(agent: Node, trial: Trial) -> list[Finding]:
+    findings = [Finding("tasks", "ok", "Tasks run, and their output comes back.")]
+    if not trial.holders:
+        return findings
+    if agent.gpu_mode == "counted":
+        fix = "The docker driver fences GPUs, on an engine that is not rootless."
+        findings.append(Finding("gpu-fencing", "warn", _NOT_FENCED, fix))
+        findings.append(Finding("no-gpu-task", "skip", _NOT_FENCED))
+    else:
+        findings += [_fencing(trial.holders), _without_gpus(trial.without_gpus)]
+    return [*findings, _queueing(trial), _cuda(agent, trial.holders)]
+
+
+def _fencing(holders: Sequence[tuple[int, Json]]) -> Finding:
+    for gpus, report in holders:
+        if len(report["opens"]) != gpus:
+            opened = ", ".join(report["opens"]) or "none"
+            detail = f"A task that was given {gpus} of the GPUs can open {opened}."
+            return Finding("gpu-fencing", "fail", detail, _ISOLATORS)
+    devices = [device for _, report in holders for device in report["opens"]]
+    if twice := next((each for each in devices if devices.count(each) > 1), None):
+        return Finding("gpu-fencing", "fail", f"Two tasks can open {twice}.", _ISOLATORS)
+    return Finding("gpu-fencing", "ok", "Each GPU task opens its own device and no other.")
+
+
+def _without_gpus(report: Json) -> Finding:
+    if opened := ", ".join(report["opens"]):
+        return Finding("no-gpu-task", "fail", f"A task without GPUs can open {opened}.", _ISOLATORS)
+    return Finding("no-gpu-task", "ok", "A task without GPUs opens none.")
+
+
+def _queueing(trial: Trial) -> Finding:
+    if trial.latecomer_waited:
+        return Finding("queueing", "ok", "A job beyond capacity waits, and then runs.")
+    return Finding("queueing", "fail", "A job ran while every GPU was held.", "See `meslab logs`.")
+
+
+def _cuda(agent: Node, holders: Sequence[tuple[int, Json]]) -> Finding:
+    if not agent.container or not agent.container.cards:
+        return Finding("cuda", "skip", f"These {agent.gpu_mode} GPUs are not known to be cards.")
+    for gpus, report in holders:
+        expected = len(agent.container.cards) if agent.gpu_mode == "counted" else gpus
+        if (found := report["cuda"]) != expected:
+            what = (
+                f"CUDA counts {found} devices, not {expected}" if isinstance(found, int) else found
+            )
+            fix = f"Try `meslab exec {agent.name} -- nvidia-smi`. After a driver update, reboot."
+            return Finding("cuda", "fail", f"In a task, {what}.", fix)
+    return Finding("cuda", "ok", "CUDA starts, and counts the right number of devices.")

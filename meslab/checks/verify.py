@@ -1,0 +1,68 @@
+"""`verify`: proves with real tasks that a running cluster does what its plan says."""
+
+from contextlib import closing
+
+from meslab.checks.finding import Finding, overall
+from meslab.checks.trial import judge, try_agent
+from meslab.clients.endpoint import Endpoint
+from meslab.clients.master import RegisteredAgent, registered_agents
+from meslab.drivers.base import Driver
+from meslab.errors import RESTART, MeslabError
+from meslab.jobs.placement import capacity
+from meslab.plan.model import Node, Plan
+from meslab.reporter import Reporter
+from meslab.spec.resource import first_difference
+
+_TASK_CHECKS = ("tasks", "gpu-fencing", "no-gpu-task", "queueing", "cuda")
+
+
+def verify(plan: Plan, driver: Driver, reporter: Reporter) -> list[Finding]:
+    try:
+        registered = _registered(plan, driver)
+    except MeslabError as error:
+        skipped = (Finding(each, "skip", "There is no master.") for each in _TASK_CHECKS)
+        return [Finding("resources", "fail", error.cause, error.fix), *skipped]
+    found: dict[str, dict[str, Finding]] = {each: {} for each in ("resources", *_TASK_CHECKS)}
+    with reporter.activity("Trying each agent with tasks.") as show:
+        for node in plan.agents:
+            show(node.name)
+            for finding in _check_agent(plan, driver, node, registered.get(node.name)):
+                found[finding.id][node.name] = finding
+    return [
+        overall(by_agent) if by_agent else Finding(check, "skip", "No agent could be tried for it.")
+        for check, by_agent in found.items()
+    ]
+
+
+def _registered(plan: Plan, driver: Driver) -> dict[str, RegisteredAgent]:
+    alive = driver.running()
+    if plan.master.name not in alive:
+        raise MeslabError("The master is not running.", RESTART)
+    with closing(Endpoint(plan.master.name, driver.url(plan.master.address))) as master:
+        agents = registered_agents(master)
+    found = ((node.name, agents.get(node.address)) for node in plan.agents if node.name in alive)
+    return {name: agent for name, agent in found if agent and agent.active}
+
+
+def _check_agent(
+    plan: Plan, driver: Driver, node: Node, agent: RegisteredAgent | None
+) -> list[Finding]:
+    if agent is None:
+        return [Finding("resources", "fail", "It is not registered with the master.", RESTART)]
+    if difference := first_difference(node.resources, agent.total):
+        resources = Finding("resources", "fail", f"It has {difference}.", "See its log.")
+    else:
+        resources = Finding("resources", "ok", "Resources are as planned.")
+    room = capacity(agent.total, agent.used)
+    if room.free != room.total or not room.total["cpus"] or not room.total["mem"]:
+        detail = "It is in use or wholly reserved, so it was not tried."
+        fix = "Verify when it is idle, and has unreserved cpus and memory."
+        return [resources, *(Finding(each, "warn", detail, fix) for each in _TASK_CHECKS)]
+    try:
+        findings = judge(node, try_agent(plan, driver, node, int(room.total["gpus"])))
+    except MeslabError as error:
+        findings = [Finding("tasks", "fail", error.cause, f"See `meslab logs {node.name}`.")]
+    if room.reserved["gpus"] and not room.total["gpus"]:
+        detail = "Its GPUs are all reserved for roles, so none was tried."
+        findings.append(Finding("gpu-fencing", "warn", detail, "Leave one unreserved."))
+    return [resources, *findings]

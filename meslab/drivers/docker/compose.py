@@ -1,0 +1,90 @@
+"""Writes a plan down as a compose file that works without meslab."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from meslab.drivers.docker.containers import container_of
+from meslab.drivers.docker.node_image import build_files, compose_folder, node_image_name
+from meslab.drivers.loopback import LOOPBACK
+from meslab.errors import InputError
+from meslab.plan.container import LOG_OPTIONS, SECCOMP_PROFILE
+from meslab.plan.model import Container, Node, Plan
+from meslab.recordio import Json
+
+_HEADING = "# Written by `meslab render compose`. Start it with: docker compose up --detach\n"
+_PROFILE = SECCOMP_PROFILE.partition("=")[2]
+
+
+def compose_file(name: str, plan: Plan, folder: str) -> str:
+    """`folder` holds the node image's files."""
+    services = {node.name: _service(plan, node, folder) for node in plan.nodes}
+    volumes: Json = {name: {} for node in plan.nodes for name in container_of(node).volumes}
+    project = "meslab-" + re.sub(r"[^a-z0-9_-]", "-", name.lower())
+    document = {"name": project, "services": services, "volumes": volumes}
+    return _HEADING + yaml.safe_dump(_literal(document), sort_keys=False, width=1000)
+
+
+def write_folder(name: str, plan: Plan, folder: Path) -> None:
+    """The compose file with all that it refers to. Refuses to replace a file that differs."""
+    files = build_files() | {
+        _PROFILE: (compose_folder() / _PROFILE).read_bytes(),
+        "compose.yaml": compose_file(name, plan, ".").encode(),
+    }
+    for path, content in files.items():
+        if (folder / path).exists() and (folder / path).read_bytes() != content:
+            raise InputError(f"{folder / path} exists.", "Remove it, or choose another folder.")
+    for path, content in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(content)
+
+
+def _service(plan: Plan, node: Node, folder: str) -> Json:
+    container, (hostname, port) = container_of(node), node.address
+    profile = f"seccomp={folder}/{_PROFILE}"
+    volumes = [f"{name}:{path}" for name, path in container.volumes.items()]
+    first = node is plan.master  # the others use the image that it builds
+    service = {
+        "image": node_image_name(container.base_image),
+        "build": first and {"context": folder, "args": {"BASE": container.base_image}},
+        "pull_policy": "never",
+        "depends_on": not first and [plan.master.name],
+        "command": [node.role, *node.arguments],
+        "hostname": hostname,
+        "networks": {"default": {"aliases": [hostname]}},
+        "ports": [f"{LOOPBACK}:{port}:{port}"],
+        "volumes": [*volumes, *({"type": "bind", **bind} for bind in container.binds)],
+        "environment": container.environment,
+        "init": True,
+        "cgroup": "private",
+        "cap_add": container.cap_add,
+        "cap_drop": container.cap_drop,
+        "security_opt": [profile if o == SECCOMP_PROFILE else o for o in container.security_opt],
+        "device_cgroup_rules": container.device_cgroup_rules,
+        "devices": [f"{device}:{device}:rwm" for device in container.devices],
+        **_cards(container),
+        "logging": {"driver": "json-file", "options": LOG_OPTIONS},
+    }
+    return {key: value for key, value in service.items() if value}
+
+
+def _cards(container: Container) -> Json:
+    if container.card_access in (None, "runtime"):
+        return {"runtime": container.card_access and "nvidia"}
+    if container.card_access == "cdi":
+        request = {"driver": "cdi", "capabilities": ["gpu"]}
+    else:
+        request = {"driver": "nvidia", "capabilities": ["gpu", "compute", "utility"]}
+    devices = [request | {"device_ids": container.cards}]
+    return {"deploy": {"resources": {"reservations": {"devices": devices}}}}
+
+
+def _literal(value: Any) -> Any:
+    """Compose would read $NAME in any value as a variable."""
+    if isinstance(value, dict):
+        return {key: _literal(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_literal(each) for each in value]
+    return value.replace("$", "$$") if isinstance(value, str) else value

@@ -1,0 +1,206 @@
+"""The Docker driver."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
+from pathlib import Path
+
+from docker.errors import NotFound
+
+from meslab import home
+from meslab.drivers.base import Command, Driver, Harness, Streams
+from meslab.drivers.docker import marks, memory, network
+from meslab.drivers.docker.abilities import abilities_of, grants_root
+from meslab.drivers.docker.containers import container_of
+from meslab.drivers.docker.engine import Engine, chosen_engine
+from meslab.drivers.docker.harness import harness_for
+from meslab.drivers.docker.node_image import default_base, ensure_node_image
+from meslab.drivers.docker.nodes import Nodes
+from meslab.drivers.docker.relay import relay_free_ports
+from meslab.drivers.docker.streams import execute
+from meslab.drivers.docker.survey import Survey, Surveyor
+from meslab.drivers.docker.task_images import ImageLoader
+from meslab.drivers.docker.workdir import shared_folder
+from meslab.drivers.loopback import LOOPBACK, is_free
+from meslab.errors import DriverDownError, InputError, MeslabError
+from meslab.files import locked
+from meslab.plan.container import check_target
+from meslab.plan.facts import Abilities, EngineFacts, HostFacts
+from meslab.plan.model import Node, Plan
+from meslab.reporter import Reporter
+from meslab.spec.model import Spec
+from meslab.spec.values import Ranges
+
+_MEGABYTE = 1024 * 1024
+_PORT_RELEASE = 3.0
+
+
+class DockerDriver(Driver):
+    def __init__(self, cluster: str) -> None:
+        super().__init__(cluster)
+        self._own = marks.Marks(cluster)
+        self._memory = memory.EngineMemory(cluster)
+        self._survey: Survey | None = None
+
+    @cached_property
+    def _engine(self) -> Engine:
+        if not (remembered := self._memory.read()):
+            return Engine(chosen_engine())
+        try:
+            return Engine(remembered)
+        except DriverDownError as error:
+            fix = f"Start it. If it is gone for good, delete the folder {self._memory.path.parent}"
+            cause = f"{error.cause} The cluster {self.cluster!r} is on it."
+            raise DriverDownError(cause, fix) from error
+
+    @contextmanager
+    def _nodes(self) -> Iterator[Nodes]:
+        with self._engine.explaining():
+            yield Nodes(self._engine, self._own)
+
+    @classmethod
+    def clusters(cls) -> set[str]:
+        names = {path.parent.name for path in home.clusters_folder().glob(f"*/{memory.FILE}")}
+        with suppress(MeslabError), (engine := Engine(chosen_engine())).explaining():
+            ours = marks.as_filter(marks.home_label())
+            found = [
+                *engine.api.containers(all=True, filters=ours),
+                *engine.api.networks(filters=ours),
+                *(engine.api.volumes(ours)["Volumes"] or []),
+            ]
+            names |= {each["Labels"][marks.CLUSTER] for each in found}
+        return names
+
+    def abilities(self, spec: Spec) -> Abilities:
+        with self._engine.explaining():
+            if self._engine.info["OSType"] != "linux":
+                raise DriverDownError(
+                    "The Docker engine runs Windows containers.", "Switch it to Linux containers."
+                )
+            return abilities_of(self._engine, self._cards(spec))
+
+    def facts(self, spec: Spec) -> HostFacts:
+        engine = self._engine
+        with engine.explaining():
+            ports = (port for each in engine.api.containers() for port in each["Ports"] or [])
+            taken = Ranges.merged(
+                (each["PublicPort"],) * 2 for each in ports if "PublicPort" in each
+            )
+            version = int(engine.info.get("CgroupVersion") or 1)
+            return HostFacts(
+                cpus=engine.info["NCPU"],
+                mem=engine.info["MemTotal"] // _MEGABYTE,
+                disk=None,
+                privileged=grants_root(engine),
+                nodes=EngineFacts(version, self._cards(spec).nvidia, taken),
+            )
+
+    def _cards(self, spec: Spec) -> Survey:
+        if self._survey is None:
+            base = spec.images.base or default_base()
+            self._survey = Surveyor(self._engine, base, self._own.labels).survey()
+        return self._survey
+
+    def check(self, plan: Plan) -> None:
+        for node in plan.agents:
+            if node.flags.get("containerizers", "mesos") != "mesos":
+                raise InputError(
+                    "Agents in containers have only the containerizer 'mesos'.",
+                    "Take the flag 'containerizers' out of the spec. Tasks can have images anyway.",
+                )
+            for bind in container_of(node).binds:
+                if not self._engine.is_elsewhere and not os.path.exists(bind["source"]):
+                    raise InputError(f"mounts: {bind['source']} does not exist.")
+
+    def prepare(self, spec: Spec, reporter: Reporter) -> None:
+        with self._engine.explaining():
+            ensure_node_image(self._engine, spec.images.base or default_base(), reporter)
+        if self._survey and self._survey.provisional:
+            self._survey = None
+
+    def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
+        with self._nodes() as containers:
+            self._memory.write(self._engine.variables)
+            containers.start(plan, nodes)
+
+    def running(self) -> set[str]:
+        with self._nodes() as containers:
+            return set(containers.containers())
+
+    def stop(self, nodes: Sequence[Node]) -> None:
+        with self._nodes() as containers:
+            alive = containers.containers()
+            containers.stop(nodes)
+        # A relay, or a virtual machine's forwarder, lets go of a port a moment later.
+        deadline = time.monotonic() + _PORT_RELEASE
+        for node in nodes:
+            while (
+                node.name in alive and not is_free(node.address[1]) and time.monotonic() < deadline
+            ):
+                time.sleep(0.01)
+
+    def remove(self) -> None:
+        with self._nodes() as containers:
+            containers.remove()
+        self._memory.forget()
+
+    def log(self, node: Node, follow: bool = False) -> Iterator[bytes]:
+        with self._engine.explaining(), suppress(NotFound):
+            yield from self._engine.api.logs(self._own.name(node.name), stream=True, follow=follow)
+
+    def execute(self, node: Node, words: Sequence[str], streams: Streams) -> int:
+        with self._engine.explaining():
+            return execute(self._engine, self._own.name(node.name), words, streams)
+
+    def url(self, address: tuple[str, int]) -> str:
+        if is_free(address[1]):
+            with suppress(DriverDownError), self._nodes() as containers:
+                if not self._engine.is_on_this_mac:  # whose forwarder may only be slow
+                    published = {
+                        port["PrivatePort"]: each["Id"]
+                        for each in containers.containers().values()
+                        for port in each["Ports"]
+                        if "PublicPort" in port
+                    }
+                    relay_free_ports(self._engine, published)
+        return f"http://{LOOPBACK}:{address[1]}"
+
+    def host_address(self) -> str:
+        with self._engine.explaining():
+            return network.host_address(self._engine, self._own)
+
+    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> list[str]:
+        able = [node for node in plan.agents if "image_providers" in node.flags]
+        if not able:
+            raise InputError(
+                "No agent of this cluster can run images.",
+                "They need an engine that is not rootless, and the isolators filesystem/linux "
+                "and docker/runtime.",
+            )
+        alive = self.running()
+        if not (
+            agents := {node.name: self.url(node.address) for node in able if node.name in alive}
+        ):
+            raise MeslabError("No agent that can run images is running.", "See `meslab status`.")
+        loader = ImageLoader(self._engine, self._own.name(next(iter(agents))), agents, reporter)
+        lock = home.state_folder() / "locks" / f".{self.cluster}.images"
+        with locked(lock, reporter, "loading an image"), self._engine.explaining():
+            return (
+                loader.load_archive(image)
+                if isinstance(image, Path)
+                else loader.load_by_name(image)
+            )
+
+    @contextmanager
+    def harness(self, plan: Plan, command: Command) -> Iterator[Harness]:
+        binds = container_of(plan.agents[0]).binds if plan.agents else []
+        sharing: AbstractContextManager[str | None] = nullcontext()
+        with self._nodes() as containers:
+            if command.workdir:
+                check_target(str(command.workdir), "--workdir")
+                image = containers.containers(stopped_too=True)[plan.master.name]["ImageID"]
+                sharing = shared_folder(self._engine, self._own, image, command.workdir)
+            with sharing as folder_socket:
+                yield harness_for(command, folder_socket, binds, self._engine.is_rootless)

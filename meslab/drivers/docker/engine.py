@@ -1,0 +1,123 @@
+"""The connection to a Docker engine, and what kind of engine it is."""
+
+import os
+import platform
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import docker
+import requests
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
+from docker.errors import APIError, DockerException
+
+from meslab.errors import DriverDownError, MeslabError
+from meslab.recordio import Json
+
+_HOST_VARIABLES = ("DOCKER_HOST", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
+_FIRST_ANSWER, _LATER_ANSWERS = 10, 300
+_POOL_SIZE = 32
+
+
+def chosen_engine() -> dict[str, str]:
+    """The variables that name the engine that the `docker` command would use now."""
+    if os.environ.get("DOCKER_HOST"):
+        return {name: os.environ[name] for name in _HOST_VARIABLES if name in os.environ}
+    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+    return {"DOCKER_CONTEXT": name}
+
+
+class Engine:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        """Raises DriverDownError if it does not answer."""
+        self.variables = dict(variables)
+        self.address = variables.get("DOCKER_HOST") or _address_of(variables["DOCKER_CONTEXT"])
+        try:
+            client = docker.from_env(
+                environment=self.variables, timeout=_FIRST_ANSWER, max_pool_size=_POOL_SIZE
+            )
+        except Exception as error:  # paramiko's are not wrapped
+            raise self._down(error) from error
+        self.api: Any = client.api
+        self.api.timeout = _LATER_ANSWERS
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turns the library's errors into meslab's."""
+        try:
+            yield
+        except APIError as error:
+            raise MeslabError(f"The Docker engine refused: {error.explanation}") from error
+        except (DockerException, requests.RequestException) as error:
+            raise self._down(error) from error
+
+    @cached_property
+    def info(self) -> Json:
+        info: Json = self.api.info()
+        return info
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """On another machine. A virtual machine of this one forwards its socket, and is not."""
+        url = urlsplit(self.address)
+        return url.scheme != "unix" and url.hostname not in (None, "localhost", "127.0.0.1", "::1")
+
+    @property
+    def is_on_this_mac(self) -> bool:
+        return sys.platform == "darwin" and not self.is_elsewhere
+
+    @property
+    def shares_our_kernel(self) -> bool:
+        return not self.is_elsewhere and self.info["KernelVersion"] == platform.release()
+
+    @property
+    def is_wsl(self) -> bool:
+        return "microsoft" in self.info["KernelVersion"].lower()
+
+    @property
+    def is_rootless(self) -> bool:
+        return self._has_security_option("rootless")
+
+    @property
+    def remaps_users(self) -> bool:
+        return self._has_security_option("userns")
+
+    def _has_security_option(self, name: str) -> bool:
+        options = self.info.get("SecurityOptions") or []
+        return any(option.split(",")[0] == f"name={name}" for option in options)
+
+    def _down(self, error: BaseException) -> DriverDownError:
+        root = error
+        while cause := root.__cause__ or root.__context__:
+            root = cause
+        where = f"the Docker engine at {self.address}"
+        if isinstance(root, PermissionError):
+            return DriverDownError(
+                f"You may not use {where}.",
+                "Join its group with `sudo usermod -aG docker $USER`, and log in again.",
+            )
+        if isinstance(root, FileNotFoundError | ConnectionRefusedError):
+            return DriverDownError(
+                f"There is no answer from {where}.",
+                "Install or start Docker, or point DOCKER_HOST or the context at an engine.",
+            )
+        if "paramiko" in str(error):
+            return DriverDownError(
+                f"meslab needs paramiko to reach {where}.", "Run `pip install paramiko`."
+            )
+        return DriverDownError(
+            f"There is no answer from {where}: {root}.", "See what `docker info` says."
+        )
+
+
+def _address_of(context_name: str) -> str:
+    context = ContextAPI.get_context(context_name)
+    if context is None or not context.Host:
+        raise DriverDownError(
+            f"There is no Docker context named {context_name!r}.", "See `docker context ls`."
+        )
+    return str(context.Host)

@@ -1,0 +1,34 @@
+"""The names and labels of what meslab makes on an engine."""
+
+import hashlib
+import os
+
+from meslab import home
+
+CLUSTER = "meslab.cluster"
+HOME = "meslab.home"
+NODE = "meslab.node"
+
+
+def home_label() -> dict[str, str]:
+    """Users, and test runs, that share an engine each see only their own clusters."""
+    return {HOME: _digest(str(home.state_folder()))}
+
+
+def as_filter(labels: dict[str, str]) -> dict[str, list[str]]:
+    return {"label": [f"{key}={value}" for key, value in labels.items()]}
+
+
+class Marks:
+    def __init__(self, cluster: str) -> None:
+        self.labels = home_label() | {CLUSTER: cluster}
+        self.filter = as_filter(self.labels)
+        self.network = f"meslab-{cluster}-{_digest(self.labels[HOME] + cluster)[:6]}"
+
+    def name(self, part: str) -> str:
+        """Of a container or a volume."""
+        return f"{self.network}-{part}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]

@@ -1,0 +1,28 @@
+"""Remembers which engine a cluster is on, so that a change of context does not lose the cluster."""
+
+import json
+from contextlib import suppress
+
+from meslab import home
+from meslab.files import replacing
+
+FILE = "engine.json"
+_VERSION = 1
+
+
+class EngineMemory:
+    def __init__(self, cluster: str) -> None:
+        self.path = home.clusters_folder() / cluster / FILE
+
+    def read(self) -> dict[str, str] | None:
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+            return dict(json.loads(self.path.read_bytes())["variables"])
+        return None
+
+    def write(self, variables: dict[str, str]) -> None:
+        with replacing(self.path) as partial:
+            partial.write_text(json.dumps({"version": _VERSION, "variables": variables}))
+
+    def forget(self) -> None:
+        for path in self.path.parent.glob(f"{FILE}*"):
+            path.unlink()

@@ -1,0 +1,103 @@
+"""Builds the node image from compose/, once for each content and base."""
+
+import hashlib
+import io
+import os
+import re
+import tarfile
+from collections import deque
+from pathlib import Path
+
+from meslab import home
+from meslab.drivers.docker.engine import Engine
+from meslab.drivers.docker.pull import find_image, find_or_pull
+from meslab.errors import MeslabError, as_input
+from meslab.files import locked
+from meslab.reporter import Reporter
+from meslab.spec.names import check_image
+
+PUBLISHED_BASE = "avhost/mesos-mini:v1.11.0-0.8.0"
+_WAY_ROUND = (
+    "Check the engine's network and proxy, or bring it with `docker save` and `docker load`. "
+    "'images: {base: IMAGE}' in the spec names another image with Mesos in it, "
+    "and `--driver embedded` needs none."
+)
+
+
+def default_base() -> str:
+    variable = "MESLAB_BASE_IMAGE"
+    return as_input(check_image, os.environ.get(variable) or PUBLISHED_BASE, variable)
+
+
+def compose_folder() -> Path:
+    """A wheel has it inside the package, and a checkout beside it."""
+    package = Path(__file__).parent.parent.parent
+    return package / "compose" if (package / "compose").is_dir() else package.with_name("compose")
+
+
+def build_files() -> dict[str, bytes]:
+    folder = compose_folder()
+    paths = (
+        *(folder / name for name in ("Dockerfile", "check-base", "entrypoint")),
+        *folder.glob("src/*"),
+    )
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(paths)}
+
+
+def node_image_name(base: str) -> str:
+    return f"meslab-node:{hashlib.sha256(repr((base, build_files())).encode()).hexdigest()[:16]}"
+
+
+def has_node_image(engine: Engine, base: str) -> bool:
+    """A base that was rebuilt under the same name makes the node image stale."""
+    node, under = find_image(engine, node_image_name(base)), find_image(engine, base)
+    layers = under["RootFS"]["Layers"] if under else []
+    return node is not None and node["RootFS"]["Layers"][: len(layers)] == layers
+
+
+def ensure_node_image(engine: Engine, base: str, reporter: Reporter) -> None:
+    if has_node_image(engine, base):
+        return
+    with locked(home.cache_folder() / "node-image.lock", reporter, "building the node image"):
+        if not has_node_image(engine, base):
+            find_or_pull(engine, base, reporter, _WAY_ROUND)
+            _build(engine, base, reporter)
+            engine.api.prune_images({"dangling": True, "label": "meslab.stage=tools"})
+
+
+def _build(engine: Engine, base: str, reporter: Reporter) -> None:
+    output: deque[str] = deque(maxlen=8)
+    with reporter.activity(f"Building the node image on {base}. This happens once.") as show:
+        for event in engine.api.build(
+            fileobj=_context(),
+            custom_context=True,
+            tag=node_image_name(base),
+            buildargs={"BASE": base},
+            forcerm=True,
+            decode=True,
+        ):
+            if "error" in event:
+                said = "\n".join(f"  {line}" for line in output or [event["error"]])
+                raise MeslabError(
+                    f"The node image does not build on {base}:\n{said}",
+                    "A base needs Mesos's programs on its PATH, and either gcc or an apt-get "
+                    "that reaches its packages.",
+                )
+            text = re.sub(r"\x1b\[\d+m", "", event.get("stream", ""))
+            for line in filter(None, map(str.strip, text.splitlines())):
+                if line.startswith("Step "):
+                    output.clear()
+                    show(line[:70])
+                elif not line.startswith(("--->", "Removing intermediate")):
+                    output.append(line)
+
+
+def _context() -> io.BytesIO:
+    context = io.BytesIO()
+    with tarfile.open(fileobj=context, mode="w") as archive:
+        for name, content in build_files().items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    context.seek(0)
+    return context

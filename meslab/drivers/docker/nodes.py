@@ -1,0 +1,94 @@
+"""Makes, starts and removes a cluster's containers, volumes and network."""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from docker.errors import APIError, NotFound
+
+from meslab.drivers.docker.containers import SETTINGS, container_of, settings_for
+from meslab.drivers.docker.engine import Engine
+from meslab.drivers.docker.marks import NODE, Marks
+from meslab.drivers.docker.network import ensure_network, remove_networks
+from meslab.drivers.docker.node_image import node_image_name
+from meslab.errors import MeslabError
+from meslab.plan.model import Node, Plan
+from meslab.recordio import Json
+
+_AT_ONCE = 16
+_CONFLICT = 409
+
+_T = TypeVar("_T")
+
+
+class Nodes:
+    def __init__(self, engine: Engine, own: Marks) -> None:
+        self._engine, self._api, self._own = engine, engine.api, own
+
+    def containers(self, stopped_too: bool = False) -> dict[str, Json]:
+        found = self._api.containers(all=stopped_too, filters=self._own.filter)
+        return {each["Labels"][NODE]: each for each in found if NODE in each["Labels"]}
+
+    def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
+        volumes = {self._own.name(name) for node in nodes for name in container_of(node).volumes}
+        _for_each(volumes, lambda name: self._api.create_volume(name, labels=self._own.labels))
+        ips, existing = ensure_network(self._engine, self._own, plan), self.containers(True)
+        name = node_image_name(container_of(plan.master).base_image)
+        image = self._api.inspect_image(name)["Id"]
+
+        def start(node: Node) -> None:
+            settings = settings_for(self._engine, self._own, plan, node, name, ips)
+            old = existing.get(node.name)
+            try:
+                if not old or not self._is_reusable(old, settings, image):
+                    self._remove_container(settings["name"])
+                    self._api.create_container(**settings)
+                self._api.start(settings["name"])
+            except APIError as error:
+                problem = f"The engine cannot start {node.name}: {error.explanation}"
+                raise MeslabError(problem) from error
+
+        _for_each(nodes, start)
+
+    def _is_reusable(self, old: Json, settings: Json, image: str) -> bool:
+        """A container that is used again keeps its log. It cannot outlive its network."""
+        joined = old["NetworkSettings"]["Networks"].get(self._own.network, {}).get("NetworkID")
+        return bool(
+            old["Labels"].get(SETTINGS) == settings["labels"][SETTINGS]
+            and old["ImageID"] == image
+            and joined == self._api.inspect_network(self._own.network)["Id"]
+        )
+
+    def stop(self, nodes: Sequence[Node]) -> None:
+        def stop(node: Node) -> None:
+            with suppress(NotFound):
+                self._api.stop(self._own.name(node.name), timeout=0)
+
+        _for_each(nodes, stop)
+
+    def remove(self) -> None:
+        # A helper that is removing itself may hold a volume for a moment longer.
+        while found := self._api.containers(all=True, filters=self._own.filter):
+            _for_each([each["Id"] for each in found], self._remove_container)
+        volumes = self._api.volumes(self._own.filter)["Volumes"] or []
+        _for_each([volume["Name"] for volume in volumes], self._api.remove_volume)
+        remove_networks(self._engine, self._own)
+
+    def _remove_container(self, container: str) -> None:
+        with suppress(NotFound):
+            try:
+                self._api.remove_container(container, force=True, v=True)
+            except APIError as error:
+                if error.status_code != _CONFLICT:
+                    raise
+                self._api.wait(container, timeout=self._api.timeout, condition="removed")
+
+
+def _for_each(items: Iterable[_T], act: Callable[[_T], object]) -> None:
+    """Side by side. After an error or Ctrl-C, what has begun is finished, and no more begins."""
+    pool = ThreadPoolExecutor(_AT_ONCE)
+    try:
+        list(pool.map(act, items))
+    finally:
+        pool.shutdown(cancel_futures=True)

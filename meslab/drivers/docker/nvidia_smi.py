@@ -1,0 +1,32 @@
+"""Reads what `nvidia-smi -q -x` says of the cards."""
+
+import re
+from collections.abc import Collection
+from xml.etree import ElementTree
+
+from meslab.plan.facts import Card, CardAccess, Nvidia
+
+QUERY = "ls -d /dev/nvidia* 2>/dev/null; nvidia-smi -q -x"
+CDI_KIND = "nvidia.com/gpu"
+_CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+
+
+def read_cards(output: str, access: CardAccess, cdi_devices: Collection[str]) -> Nvidia | None:
+    """From the output of QUERY. None if that holds no report, or one without cards."""
+    if not (report := re.search(r"<nvidia_smi_log>.*</nvidia_smi_log>", output, re.S)):
+        return None
+    log, cards = ElementTree.fromstring(report[0]), []
+    for index, gpu in enumerate(log.findall("gpu")):
+        handle = uuid = gpu.findtext("uuid", "")
+        if access == "cdi":  # older toolkits name cards by index alone
+            handle = f"{CDI_KIND}={uuid if f'{CDI_KIND}={uuid}' in cdi_devices else index}"
+        minor, memory = (_number(gpu, path) for path in ("minor_number", "fb_memory_usage/total"))
+        cards.append(Card(uuid, minor, gpu.findtext("product_name", ""), memory, handle))
+    controls = tuple(device for device in _CONTROL_DEVICES if device in output.split())
+    version = log.findtext("driver_version", "")
+    return Nvidia(tuple(cards), version, access, controls) if cards else None
+
+
+def _number(gpu: ElementTree.Element, path: str) -> int | None:
+    digits = re.match(r"\d+", gpu.findtext(path, ""))
+    return int(digits[0]) if digits else None

@@ -1,0 +1,43 @@
+"""Gets an image onto the engine."""
+
+from docker.errors import APIError, ImageNotFound, NotFound
+
+from meslab.drivers.docker.engine import Engine
+from meslab.errors import MeslabError
+from meslab.recordio import Json
+from meslab.reporter import Reporter
+
+
+def find_image(engine: Engine, name: str) -> Json | None:
+    try:
+        image: Json = engine.api.inspect_image(name)
+    except (ImageNotFound, NotFound):
+        return None
+    return image
+
+
+def find_or_pull(engine: Engine, name: str, reporter: Reporter, way_round: str) -> Json:
+    if image := find_image(engine, name):
+        return image
+    try:
+        problem = _pull(engine, name, reporter)
+    except APIError as error:
+        problem = error.explanation
+    if problem or not (image := find_image(engine, name)):
+        raise MeslabError(f"Cannot pull the image {name}: {problem}", way_round)
+    return image
+
+
+def _pull(engine: Engine, name: str, reporter: Reporter) -> str | None:
+    """Returns the engine's complaint, which may come in the midst of its progress."""
+    events = engine.api.pull(name, stream=True, decode=True)
+    received: dict[str, int] = {}
+    with reporter.transfer(f"Pulling {name}", 0) as advance:
+        for event in events:
+            if "error" in event:
+                return str(event["error"])
+            if event.get("status") == "Downloading":
+                so_far = event["progressDetail"].get("current", 0)
+                advance(so_far - received.get(event["id"], 0))
+                received[event["id"]] = so_far
+    return None

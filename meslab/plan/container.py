@@ -1,0 +1,108 @@
+"""Nodes that are containers: their layout, and the least that an engine must grant them."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from meslab.errors import InputError
+from meslab.plan.facts import EngineFacts
+from meslab.plan.gpus import Grant
+from meslab.plan.model import Bind, Container
+from meslab.spec.model import Spec
+
+NODES_FOLDER = "/var/lib/meslab"
+SHARED_VOLUME = "shared"
+SHARED_FOLDER = f"{NODES_FOLDER}/{SHARED_VOLUME}"
+IMAGES_FOLDER = f"{SHARED_FOLDER}/images"
+TOOLS_FOLDER = "/opt/meslab/bin"
+SECCOMP_PROFILE = "seccomp=seccomp.json"
+"""The file is in compose/."""
+NO_CARDS = {"NVIDIA_VISIBLE_DEVICES": "void"}
+"""For an engine whose default runtime is nvidia."""
+LOG_OPTIONS = {"max-size": "50m", "max-file": "2"}
+
+_NVIDIA_MAJOR = 195
+# On cgroup v1 Mesos allows every task tty0, tty1 and tun, and can allow only what the agent has.
+_V1_RULES = ["c 4:0 rwm", "c 4:1 rwm", "c 10:200 rwm"]
+_NEEDED_BY_NODES = (NODES_FOLDER, TOOLS_FOLDER, "/usr/bin", "/usr/lib", "/dev", "/proc", "/sys")
+
+
+def hostname(name: str) -> str:
+    """Nodes resolve it to each other. A browser resolves it to loopback, where the ports are."""
+    return f"{name}.localhost"
+
+
+def master_container(spec: Spec, name: str) -> Container:
+    return Container(
+        base_image=str(spec.images.base),
+        volumes={name: f"{NODES_FOLDER}/{name}"},
+        environment=dict(NO_CARDS),
+        cap_drop=["ALL"],
+        security_opt=["no-new-privileges"],
+    )
+
+
+def agent_container(
+    spec: Spec, name: str, grant: Grant, engine: EngineFacts, privileged: bool
+) -> Container:
+    rules = [f"c {_NVIDIA_MAJOR}:{minor} rwm" for minor in grant.virtual_devices.values()]
+    cap_add, devices = ["SYS_ADMIN"], []
+    if privileged and engine.cgroup_version != 2:
+        rules += _V1_RULES
+    if privileged and engine.cgroup_version != 1:
+        cap_add.append("NET_ADMIN")  # to attach the programs that filter devices
+    nvidia = engine.nvidia if grant.cards else None
+    if nvidia and grant.fenced:
+        # The toolkit's own grants lack the right to mknod, which Mesos asks for, and are lost when
+        # systemd reloads.
+        devices = [*nvidia.control_devices, *(f"/dev/nvidia{card.minor}" for card in grant.cards)]
+    return Container(
+        base_image=str(spec.images.base),
+        volumes={name: f"{NODES_FOLDER}/{name}", SHARED_VOLUME: SHARED_FOLDER},
+        environment=_gpu_environment(grant, engine),
+        cap_add=cap_add,
+        security_opt=["apparmor=unconfined", "label=disable", SECCOMP_PROFILE],
+        device_cgroup_rules=rules,
+        devices=devices,
+        binds=_binds(spec),
+        cards=[card.handle for card in grant.cards],
+        card_access=nvidia.access if nvidia else None,
+    )
+
+
+def card_environment(access: str, handles: Sequence[str]) -> dict[str, str]:
+    if access == "cdi":
+        return dict(NO_CARDS)
+    return {
+        "NVIDIA_VISIBLE_DEVICES": ",".join(handles),
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+    }
+
+
+def check_target(target: str, what: str) -> None:
+    """A folder mounted over one that nodes need would hide it."""
+    path = PurePosixPath(target)
+    for needed in _NEEDED_BY_NODES:
+        if PurePosixPath(needed).is_relative_to(path) or path.is_relative_to(NODES_FOLDER):
+            raise InputError(
+                f"{what} cannot be at {target} in a task, where it would hide the node's files.",
+                "Use another folder.",
+            )
+
+
+def _gpu_environment(grant: Grant, engine: EngineFacts) -> dict[str, str]:
+    if grant.cards and engine.nvidia:
+        variables = card_environment(engine.nvidia.access, [card.handle for card in grant.cards])
+        return variables | {"MESLAB_NVIDIA_DRIVER": engine.nvidia.driver_version}
+    devices = " ".join(f"{name}={minor}" for name, minor in grant.virtual_devices.items())
+    return NO_CARDS | ({"MESLAB_VIRTUAL_DEVICES": devices} if devices else {})
+
+
+def _binds(spec: Spec) -> list[Bind]:
+    binds: dict[str, Bind] = {}
+    for mount in spec.mounts:
+        target = str(mount.target)
+        check_target(target, f"The mount of {mount.source}")
+        if target in binds:
+            raise InputError(f"Two mounts have the target {target}.", "Give each its own.")
+        binds[target] = Bind(source=mount.source, target=target, read_only=mount.read_only)
+    return [binds[target] for target in sorted(binds)]

@@ -1,0 +1,91 @@
+"""What goes into a plan beside the spec: what a driver has found out."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from meslab.spec.values import Ranges
+
+CardAccess = Literal["runtime", "request", "cdi"]
+"""How an engine hands out cards: the nvidia runtime, device requests (--gpus), or CDI."""
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a driver can give on this host."""
+
+    driver: str
+    gpu_modes: tuple[str, ...]
+    """The best comes first."""
+    marathon: bool
+    many_masters: bool
+    elsewhere: str
+    """Where to get what this driver lacks."""
+    gpu_limit: str = ""
+    """Why this host has no better GPU mode, and what would give one."""
+    cards: int = 0
+    base_image: str | None = None
+    """The default, if nodes are containers."""
+    provisional: bool = False
+    """Whether `prepare` may bring cards to light."""
+
+
+@dataclass(frozen=True)
+class Card:
+    uuid: str
+    minor: int | None
+    """None where it has no device node of its own, as under WSL 2."""
+    model: str
+    memory: int | None
+    """In megabytes. None where it shares the host's."""
+    handle: str
+    """The name by which the engine knows it."""
+
+
+@dataclass(frozen=True)
+class Nvidia:
+    cards: tuple[Card, ...]
+    """In the order of their indices on the host."""
+    driver_version: str
+    access: CardAccess
+    control_devices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    cgroup_version: int | None
+    """None plans for either."""
+    nvidia: Nvidia | None = None
+    taken_ports: Ranges = field(default_factory=Ranges)
+    """Those that other containers publish."""
+
+
+@dataclass(frozen=True)
+class ProcessFacts:
+    """Where nodes live that are plain processes."""
+
+    address: str
+    nodes_folder: str
+    """Each node gets a folder of its own name in it."""
+    programs_folder: str
+    """Where an agent finds its executor, launcher and fetcher."""
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    """The host that the nodes will share, as the nodes see it."""
+
+    cpus: int
+    mem: int
+    disk: int | None
+    """Like mem, in megabytes. If it is None, each agent measures it."""
+    privileged: bool
+    """Whether agents may use cgroups and namespaces."""
+    nodes: EngineFacts | ProcessFacts
+
+
+@dataclass(frozen=True)
+class Ports:
+    """Ports that nothing else uses: one for each daemon, and a block for each agent's tasks."""
+
+    daemons: tuple[int, ...]
+    blocks: tuple[Ranges, ...]

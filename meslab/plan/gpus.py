@@ -1,0 +1,83 @@
+"""Gives each agent its GPUs."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from meslab.errors import InputError
+from meslab.plan.facts import Card, Nvidia
+from meslab.spec.attributes import Attribute
+from meslab.spec.model import AgentGroup
+from meslab.spec.values import format_value, parse_value
+
+# NVIDIA's driver owns the minors up to 255, so a virtual device can never be a real one.
+_VIRTUAL_CONTROLS = {"nvidiactl": 998, "nvidia-uvm": 999}
+_FIRST_VIRTUAL_MINOR = 1000
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What one agent gets."""
+
+    cards: tuple[Card, ...] = ()
+    virtual_devices: dict[str, int] = field(default_factory=dict)
+    """The names and minors of the device nodes that it makes."""
+    fenced: int = 0
+    """How many GPUs Mesos's isolator is to hand out."""
+
+
+def grant_gpus(groups: Sequence[AgentGroup], nvidia: Nvidia | None) -> Iterator[Grant]:
+    """A grant for each agent of each group, in their order."""
+    cards = nvidia.cards if nvidia else ()
+    picked = [[_card(cards, each) for each in group.gpu_devices] for group in groups]
+    _check_once(cards, [card for chosen in picked for card in chosen])
+    spare = [card for card in cards if not any(card in chosen for chosen in picked)]
+    for group, chosen in zip(groups, picked, strict=True):
+        if group.gpu_mode == "nvidia" and not chosen:
+            chosen += [spare.pop(0) for _ in range((group.count or 0) * (group.gpus or 0))]
+    minors = itertools.count(_FIRST_VIRTUAL_MINOR)
+    for group, chosen in zip(groups, picked, strict=True):
+        gpus = group.gpus or 0
+        for index in range(group.count or 0):
+            own = tuple(chosen[index * gpus : (index + 1) * gpus])
+            if not gpus:
+                yield Grant()
+            elif group.gpu_mode == "virtual":
+                devices = {f"nvidia{minor}": minor for minor in itertools.islice(minors, gpus)}
+                yield Grant(virtual_devices=_VIRTUAL_CONTROLS | devices, fenced=gpus)
+            elif group.gpu_mode == "nvidia":
+                yield Grant(own, fenced=gpus)
+            else:
+                yield Grant(own or tuple(spare))
+
+
+def card_attributes(grant: Grant, nvidia: Nvidia | None) -> list[Attribute]:
+    if not grant.cards or not nvidia:
+        return []
+    models = dict.fromkeys(re.sub(r"[^\w.-]+", "_", card.model, flags=re.A) for card in grant.cards)
+    memory = min(card.memory or 0 for card in grant.cards)
+    version = nvidia.driver_version
+    if format_value(parse_value(version)) != version:  # 570.10 would become 570.1
+        version = f"v{version}"
+    facts = {"gpu_model": "/".join(models), "gpu_memory": memory, "gpu_driver": version}
+    return [Attribute(name, str(value)) for name, value in facts.items() if value]
+
+
+def _card(cards: Sequence[Card], wanted: int | str) -> Card:
+    for index, card in enumerate(cards):
+        if str(wanted).lower() in (str(index), card.uuid.lower()):
+            return card
+    raise InputError(
+        f"gpu_devices names the card {wanted}, which the host does not have.",
+        "It has " + ", ".join(f"{index} ({card.uuid})" for index, card in enumerate(cards)) + ".",
+    )
+
+
+def _check_once(cards: Sequence[Card], picked: Sequence[Card]) -> None:
+    for card in picked:
+        if picked.count(card) > 1:
+            raise InputError(
+                f"gpu_devices names the card {cards.index(card)} twice.",
+                "A card belongs to one agent.",
+            )

@@ -1,0 +1,42 @@
+"""The plan behind a compose file, which may be wanted where there is no engine."""
+
+import itertools
+
+from meslab.drivers.docker.node_image import default_base
+from meslab.errors import DriverDownError, InputError
+from meslab.intent import Intent
+from meslab.plan.build import build_plan, ports_needed
+from meslab.plan.defaults import fill_in
+from meslab.plan.facts import Abilities, EngineFacts, HostFacts, Ports
+from meslab.plan.model import Plan
+from meslab.plan.ports import block_candidates, daemon_candidates
+from meslab.reporter import Reporter
+from meslab.spec.model import Spec
+from meslab.spec.values import Warn
+
+_ANY_HOST = HostFacts(4, 8192, None, privileged=True, nodes=EngineFacts(cgroup_version=None))
+
+
+def compose_plan(spec: Spec, reporter: Reporter) -> Plan:
+    if spec.driver not in ("auto", "docker"):
+        raise InputError(f"A compose file is for the docker driver, not {spec.driver}.")
+    spec = spec.model_copy(update={"driver": "docker"})
+    try:
+        return Intent.of(spec).preview(reporter.warn)
+    except DriverDownError as error:
+        reporter.note(f"{error.cause} So this is for any host, with 4 cpus, 8 GB and no cards.")
+        return plan_for_any_host(spec, reporter.warn)
+
+
+def plan_for_any_host(spec: Spec, warn: Warn) -> Plan:
+    limit = "Cards are found through an engine."
+    abilities = Abilities(
+        "docker", ("virtual", "counted"), False, False, "", limit, base_image=default_base()
+    )
+    spec = fill_in(spec, abilities)
+    daemons, blocks = ports_needed(spec)
+    ports = Ports(
+        tuple(itertools.islice(daemon_candidates(spec), daemons)),
+        tuple(itertools.islice(block_candidates(spec), blocks)),
+    )
+    return build_plan(spec, _ANY_HOST, ports, warn)

@@ -1,0 +1,53 @@
+"""The folders that the spec puts into tasks."""
+
+import os
+import posixpath
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+_MODES = {"ro": True, "rw": False}
+
+
+class Mount(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    source: str
+    target: str | None = None
+    read_only: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_dockers_text(cls, given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        parts = [part.strip() for part in given.split(":")]
+        read_only = (
+            _MODES[parts.pop().lower()] if parts[1:] and parts[-1].lower() in _MODES else False
+        )
+        if len(parts) > 2:
+            raise ValueError(
+                f"{given!r} is not SOURCE[:TARGET][:ro]. For a path with a colon, "
+                "write {source: ..., target: ...}"
+            )
+        return dict(zip(("source", "target"), parts, strict=False), read_only=read_only)
+
+    @field_validator("source", "target")
+    @classmethod
+    def _is_a_path(cls, path: str | None) -> str | None:
+        if path is not None and (not path or "\0" in path):
+            raise ValueError(f"{path!r} is not a path")
+        return path
+
+    @field_validator("target")
+    @classmethod
+    def _is_absolute(cls, target: str | None) -> str | None:
+        if target and not target.startswith("/"):
+            raise ValueError(f"the target {target!r} must start with '/'")
+        return target and posixpath.normpath("/" + target.lstrip("/"))
+
+    def seen_from(self, folder: Path) -> "Mount":
+        """With an absolute source, and a target, which by default is the same path."""
+        source = os.path.abspath(folder / os.path.expanduser(self.source))
+        return self.model_copy(update={"source": source, "target": self.target or source})
