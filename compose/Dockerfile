@@ -12,7 +12,7 @@ RUN sh /src/build
 FROM ${BASE}
 USER root
 COPY --from=tools /opt/meslab /opt/meslab
-COPY entrypoint check-base /opt/meslab/
+COPY scripts /opt/meslab
 RUN sh /opt/meslab/check-base
 # Nodes are called NAME.localhost. Other name services would answer that with the loopback address.
 RUN echo 'hosts: files dns' > /tmp/hosts && sed '/^hosts:/d' /etc/nsswitch.conf >> /tmp/hosts \

@@ -1,15 +1,12 @@
 """The plan behind a compose file, which may be wanted where there is no engine."""
 
-import itertools
-
 from meslab.drivers.docker.node_image import default_base
 from meslab.errors import DriverDownError, InputError
 from meslab.intent import Intent
-from meslab.plan.build import build_plan, ports_needed
+from meslab.plan.build import build_plan, first_ports
 from meslab.plan.defaults import fill_in
-from meslab.plan.facts import Abilities, EngineFacts, HostFacts, Ports
+from meslab.plan.facts import Abilities, EngineFacts, HostFacts
 from meslab.plan.model import Plan
-from meslab.plan.ports import block_candidates, daemon_candidates
 from meslab.reporter import Reporter
 from meslab.spec.model import Spec
 from meslab.spec.values import Warn
@@ -34,9 +31,4 @@ def plan_for_any_host(spec: Spec, warn: Warn) -> Plan:
         "docker", ("virtual", "counted"), False, False, "", limit, base_image=default_base()
     )
     spec = fill_in(spec, abilities)
-    daemons, blocks = ports_needed(spec)
-    ports = Ports(
-        tuple(itertools.islice(daemon_candidates(spec), daemons)),
-        tuple(itertools.islice(block_candidates(spec), blocks)),
-    )
-    return build_plan(spec, _ANY_HOST, ports, warn)
+    return build_plan(spec, _ANY_HOST, first_ports(spec), warn)

@@ -1,25 +1,40 @@
 import itertools
-import os
 import warnings
 
 import pytest
 from hypothesis import settings
 
 import meslab
+from meslab.drivers.docker.driver import DockerDriver
 from meslab.drivers.embedded.host import check_host
 from meslab.drivers.embedded.library import ensure_library
-from meslab.errors import MeslabError
+from meslab.errors import DriverDownError, MeslabError
 from meslab.inventory import cluster_names, remove_cluster
 from meslab.reporter import Reporter
+from meslab.spec.model import Spec
+from tests.support.engine import unavailable
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 settings.load_profile("seeded")
 
-pytest.register_assert_rewrite("tests.support")
+ON_DOCKER = pytest.mark.docker
 
 _serial = itertools.count(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "docker" in item.fixturenames:
+            item.add_marker(ON_DOCKER)
+
+
+@pytest.fixture(autouse=True)
+def _no_engine_for_other_tests(request, monkeypatch):
+    if not request.node.get_closest_marker("docker"):
+        monkeypatch.setenv("DOCKER_HOST", "unix:///no/engine")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,12 +61,22 @@ def embedded(home):
     try:
         check_host()
     except MeslabError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        unavailable(str(error))
     ensure_library(Reporter())
     return "embedded"
 
 
-@pytest.fixture(scope="session", params=["embedded"])
+@pytest.fixture(scope="session")
+def docker(home):
+    """The engine that the `docker` command would use, with the node image."""
+    try:
+        DockerDriver("none").prepare(Spec(), Reporter())
+    except DriverDownError as error:
+        unavailable(f"{error.cause} As root, tests/lab/run starts one.")
+    return "docker"
+
+
+@pytest.fixture(scope="session", params=["embedded", pytest.param("docker", marks=ON_DOCKER)])
 def driver(request):
     """Each driver in turn. A new one is a fixture of its name, and an entry here."""
     return request.getfixturevalue(request.param)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import queue
+import re
 import threading
 import time
 from collections import deque
@@ -32,6 +33,7 @@ _FRAMEWORK = {"name": "meslab-run", "user": "root", "capabilities": [{"type": "G
 # An offer that grows is made again at once. One that does not goes to other frameworks meanwhile.
 _REFUSE = {"refuse_seconds": 1}
 _TICK = 0.1
+_GPU_PATIENCE = 30.0
 _STOP_PATIENCE = 8.0  # longer than the 3 s between Mesos's SIGTERM and its SIGKILL
 
 
@@ -53,6 +55,7 @@ class Framework:
         self._results: dict[int, RunResult] = {}
         self._serial = itertools.count()
         self._stopped_for: Ending | None = None
+        self._gpus_late_since = 0.0
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._output_lock = threading.Lock()
         self._scheduler = Scheduler(fleet.master, _FRAMEWORK)
@@ -142,7 +145,7 @@ class Framework:
             self._scheduler.call("ACKNOWLEDGE", **receipt)
 
     def _advance(self, task: Task, status: Json) -> None:
-        if status.get("reason") == "REASON_INVALID_OFFERS" and not self._stopped_for:
+        if self._deserves_another_try(status) and not self._stopped_for:
             self._pending.appendleft(self._launched.pop(task.id).index)
             self._scheduler.call("REVIVE")
             return
@@ -151,6 +154,15 @@ class Framework:
             killed = self._stopped_for if status["state"] == "TASK_KILLED" else None
             task.end(killed or ending_of(status, task.agent.name, task.mem))
         self._follow(task)
+
+    def _deserves_another_try(self, status: Json) -> bool:
+        """Mesos offers a removed framework's GPUs at once, before its tasks have let go of them."""
+        if re.search(r"Requested \d+ gpus but only", status.get("message", "")):
+            self._gpus_late_since = self._gpus_late_since or time.monotonic()
+            return time.monotonic() - self._gpus_late_since < _GPU_PATIENCE
+        if status["state"] == "TASK_RUNNING":
+            self._gpus_late_since = 0.0
+        return status.get("reason") == "REASON_INVALID_OFFERS"
 
     def _follow(self, task: Task) -> None:
         if not task.followed:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from meslab.plan import flags
 from meslab.plan.container import agent_container, master_container
@@ -9,7 +10,13 @@ from meslab.plan.facts import EngineFacts, HostFacts, Nvidia, Ports
 from meslab.plan.gpus import Grant, card_attributes, grant_gpus
 from meslab.plan.isolation import isolation_flags
 from meslab.plan.model import Node, Plan
-from meslab.plan.ports import check_groups_apart, named_ports, own_part
+from meslab.plan.ports import (
+    block_candidates,
+    check_groups_apart,
+    daemon_candidates,
+    named_ports,
+    own_part,
+)
 from meslab.plan.sizing import default_sizes
 from meslab.spec.attributes import Attribute, format_attributes, parse_attributes
 from meslab.spec.model import AgentGroup, Spec
@@ -22,6 +29,15 @@ def ports_needed(spec: Spec) -> tuple[int, int]:
     """How many daemon ports and how many blocks build_plan takes."""
     daemons = spec.masters + sum(group.count or 0 for group in spec.agents)
     return daemons, sum(group.count or 0 for group in spec.agents if not group.given("ports"))
+
+
+def first_ports(spec: Spec) -> Ports:
+    """Those of a host on which none is taken."""
+    daemons, blocks = ports_needed(spec)
+    return Ports(
+        tuple(islice(daemon_candidates(spec), daemons)),
+        tuple(islice(block_candidates(spec), blocks)),
+    )
 
 
 def build_plan(spec: Spec, host: HostFacts, ports: Ports, warn: Warn) -> Plan:

@@ -20,6 +20,8 @@ class Mount(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_dockers_text(cls, given: Any) -> Any:
+        if isinstance(given, dict) and len(given) == 1 and not given.keys() & cls.model_fields:
+            raise ValueError("write SOURCE:TARGET, with no space after the colon")
         if not isinstance(given, str):
             return given
         parts = [part.strip() for part in given.split(":")]

@@ -9,13 +9,14 @@ import pytest
 import meslab
 from meslab.drivers.registry import driver_class
 from meslab.store import Store
-from tests.support.cli import finish, meslab_cli, meslab_json, spawn
+from tests.support.cli import COMMAND, finish, meslab_cli, meslab_json, spawn
+from tests.support.engine import NO_CARDS
 from tests.support.observe import eventually, listens, state
 
 
 @pytest.fixture
 def up(driver, name):
-    return ["up", "--driver", driver, "--name", name]
+    return ["up", "--driver", driver, "--gpu-mode", NO_CARDS[driver], "--name", name]
 
 
 def stop_nodes(name, *nodes):
@@ -47,6 +48,51 @@ def test_up_returns_a_usable_cluster_that_outlives_it_and_down_removes_it(up, na
     assert not (home / "clusters" / name).exists()
 
 
+def test_exec_runs_in_the_node_with_the_users_streams(up, name):
+    meslab_cli(*up, "--agents", 1)
+    words = (
+        "exec",
+        "agent-1",
+        "--name",
+        name,
+        "--",
+        "sh",
+        "-c",
+        'cat; echo "$0" >&2; exit 3',
+        "$a b",
+    )
+    data = bytes(range(256)) * 1000
+    result = subprocess.run([*COMMAND, *words], input=data, capture_output=True)
+    assert (result.returncode, result.stdout, result.stderr) == (3, data, b"$a b\n")
+    cluster = meslab.connect(name)
+    assert cluster.exec("master", ["echo", "hi"]).stdout == "hi\n"
+    assert cluster.exec("master", ["no-such-program"]).exit_code == 127
+    stop_nodes(name, "agent-1")
+    assert "agent-1 is not running" in meslab_cli(*words, expect=1).stderr
+
+
+def test_verify_passes_and_then_fails_without_an_agent(up, name):
+    [agent, _] = meslab_json(*up)["agents"]
+    checks = {each["id"]: each for each in meslab_json("verify", "--name", name)["checks"]}
+    assert [checks[each]["status"] for each in ("resources", "tasks", "queueing")] == ["ok"] * 3
+    assert checks["gpu-fencing"]["status"] == ("ok" if agent["fenced"] else "warn")
+    assert ("not fenced" in checks["gpu-fencing"]["detail"]) != agent["fenced"]
+    eventually(lambda: not state(meslab.connect(name).master_url)["frameworks"])
+    stop_nodes(name, "agent-2")
+    assert "agent-2: It is not registered" in meslab_cli("verify", "--name", name, expect=1).stdout
+
+
+def test_an_old_handle_does_not_reach_the_cluster_that_has_its_ports_now(driver, name):
+    old = meslab.up(name=name, driver=driver, agents=1)
+    url = old.master_url
+    old.down()
+    with meslab.up(name=f"{name}-2", driver=driver, agents=0) as stranger:
+        assert stranger.master_url == url
+        with pytest.raises(meslab.MeslabError, match="not running"):
+            old.run(["true"])
+        assert meslab.up(name=name, driver=driver, agents=1).master_url == old.master_url != url
+
+
 def test_env_and_logs(up, name):
     status = meslab_json(*up, "--agents", 1)
     script = meslab_cli("env", "--name", name).stdout + 'echo "http://$MESOS_MASTER"'
@@ -62,8 +108,8 @@ def test_env_and_logs(up, name):
 
 
 def test_clusters_side_by_side_share_no_port_and_go_one_by_one(driver, name):
-    with meslab.up(name=name, driver=driver) as one:
-        with meslab.up(name=f"{name}-2", driver=driver) as two:
+    with meslab.up(name=name, driver=driver, gpu_mode=NO_CARDS[driver]) as one:
+        with meslab.up(name=f"{name}-2", driver=driver, gpu_mode=NO_CARDS[driver]) as two:
             agents = one.agents + two.agents
             assert len({one.master_url, two.master_url, *(agent.url for agent in agents)}) == 6
             assert len({agent.resources["ports"] for agent in agents}) == 4

@@ -1,4 +1,4 @@
-"""A framework on a client that nobody here wrote: mesoshttp."""
+"""Frameworks other than `meslab run`."""
 
 import queue
 import threading
@@ -6,11 +6,14 @@ import threading
 from mesoshttp.client import MesosClient
 
 import meslab
-from tests.support.framework import RESOURCES
+from tests.support.framework import RESOURCES, Framework
+from tests.support.recorded import DATA
+from tests.support.server import serving
 
 
 def test_a_framework_that_knows_nothing_of_gpus_runs_a_task_on_a_gpu_agent(driver, name):
-    with meslab.up(name=name, driver=driver, agents=1, gpus=2) as cluster:
+    """Its client, mesoshttp, is a third party's."""
+    with meslab.up(name=name, driver=driver, agents=1, gpus=1) as cluster:
         client = MesosClient([cluster.master_url], max_reconnect=1)
         calls, states, launched = [], queue.SimpleQueue(), []
 
@@ -40,3 +43,14 @@ def test_a_framework_that_knows_nothing_of_gpus_runs_a_task_on_a_gpu_agent(drive
                 break
         client.tearDown()
         assert seen == ["TASK_STARTING", "TASK_RUNNING", "TASK_FINISHED"]
+
+
+def test_a_scheduler_on_the_host_serves_its_own_executor(driver, name):
+    with meslab.up(name=name, driver=driver, agents=1) as cluster:
+        address = cluster.env()["MESLAB_HOST_ADDRESS"]
+        with serving(DATA, address) as server:
+            uri = {"value": f"{server.url}/executor", "executable": True}
+            command = {"value": "./executor", "uris": [uri]}
+            executor = {"executor_id": {"value": "own"}, "command": command}
+            status = Framework(cluster).run(executor=executor | {"resources": RESOURCES})
+        assert (status["state"], status["message"]) == ("TASK_FINISHED", "from the host")

@@ -9,6 +9,7 @@ import pytest
 
 import meslab
 from tests.support.cli import finish, meslab_cli, spawn
+from tests.support.engine import NO_CARDS
 from tests.support.framework import Framework
 from tests.support.observe import eventually, state, tasks
 
@@ -17,7 +18,8 @@ UNTIL_RELEASED = "until [ -e release ]; do sleep 0.05; done"
 
 @pytest.fixture(scope="module")
 def shared(driver):
-    with meslab.up(name="runs", driver=driver, agents=2, resources="cpus:4;mem:2048;gpus:2") as up:
+    group = {"count": 2, "resources": "cpus:4;mem:2048;gpus:2", "gpu_mode": NO_CARDS[driver]}
+    with meslab.up({"agents": group}, name="runs", driver=driver) as up:
         yield up
 
 
@@ -62,6 +64,7 @@ def test_json_holds_the_output(run):
         (["/etc/passwd"], 126),
         ("kill -SEGV $$", 139),
         ("kill -USR2 $$", 140),
+        ("kill -35 $$", 163),
     ],
 )
 def test_exit_codes_are_as_in_a_shell(cluster, command, exit_code):
@@ -206,8 +209,25 @@ def test_a_framework_that_hoards_offers_is_named_as_the_cause(run, cluster):
     eventually(lambda: len(state(cluster.master_url)["frameworks"][0]["offers"]) == 2)
     process = spawn(*run, "echo", "done")
     assert "another framework holds the offers" in process.stderr.readline()
+    assert finish(process).stdout == "done\n"  # once the master has taken them back
     hoarder.scheduler.teardown()
-    assert finish(process).stdout == "done\n"
+
+
+def test_a_last_line_without_its_end_does_not_join_another_tasks(run):
+    assert sorted(meslab_cli(*run, "--count", 2, "printf", "x").stdout.split()) == ["x", "x"]
+
+
+def test_output_that_the_task_removed_is_not_passed_over_in_silence(cluster):
+    assert "output is lost" in cluster.run("rm ./*; echo result").reason
+
+
+def test_a_task_that_settles_for_less_than_its_share_is_told(run, cluster):
+    hogs = spawn(*run, "--gpus", 1, "--mem", 1400, "--count", 2, "sleep", 600)
+    eventually(lambda: len(running(cluster)) == 2)
+    assert "648 MB of memory, not its share of 1024" in meslab_cli(*run, "--gpus", 1, "true").stderr
+    assert cluster.verify()["checks"][1]["status"] == "warn"
+    hogs.terminate()
+    finish(hogs, 143)
 
 
 def test_what_no_agent_could_hold_is_refused_with_the_numbers(run):

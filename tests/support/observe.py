@@ -18,7 +18,7 @@ def eventually(probe, seconds=60):
 
 
 def state(url):
-    return urllib3.request("GET", f"{url}/state").json()
+    return urllib3.request("GET", f"{url}/state", retries=False).json()
 
 
 def tasks(url):

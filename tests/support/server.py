@@ -1,4 +1,4 @@
-"""A web server on loopback for a test's own files."""
+"""A web server for a test's own files."""
 
 import threading
 from contextlib import contextmanager
@@ -16,10 +16,12 @@ class _Handler(SimpleHTTPRequestHandler):
 
 
 @contextmanager
-def serving(folder):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, directory=folder)) as server:
+def serving(folder, address="127.0.0.1"):
+    """`address` is where others reach this machine. A name stands for its loopback."""
+    listen = ("127.0.0.1" if address[0].isalpha() else address, 0)
+    with ThreadingHTTPServer(listen, partial(_Handler, directory=folder)) as server:
         server.requests = []
-        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.url = f"http://{address}:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server

@@ -24,8 +24,8 @@ def test_render_spec_fills_in_defaults_and_is_a_spec_itself():
     group = {"name": "agent", "count": 2, "gpus": 2, "gpu_mode": "counted", "resources": ""}
     assert yaml.safe_load(text) == {
         **{"version": 1, "name": "default", "driver": "embedded", "masters": 1, "marathon": False},
-        "agents": [group | {"attributes": "a:b;c:d", "flags": {}}],
-        "master_flags": {},
+        "agents": [group | {"gpu_devices": [], "attributes": "a:b;c:d", "flags": {}}],
+        **{"master_flags": {}, "images": {"base": None}, "mounts": []},
     }
     Path("meslab.yaml").write_text(text)
     assert meslab_cli("render", "spec").stdout == text
@@ -43,7 +43,8 @@ def test_warnings_leave_stdout_to_json():
         (["up", "--resources", "cpus=4"], "'cpus=4'"),
         (["up", "--gpus", 2, "--resources", "gpus:4"], "gpus:4"),
         (["up", "-f", "absent.yaml"], "absent.yaml"),
-        (["up", "--driver", "docker"], "no docker driver"),
+        (["up", "--driver", "ec2"], "no ec2 driver"),
+        (["render", "compose", "--driver", "embedded"], "for the docker driver"),
         (["down", "--name", "../.."], "not a valid name"),
         (["down", "--name", "a", "--all"], "contradict"),
         (["run", "--mem", "lots", "true"], "'lots' is not a size"),
@@ -73,6 +74,13 @@ def test_debug_gives_the_traceback():
 
 def test_down_of_nothing_is_no_failure():
     assert meslab_json("down", "--name", "absent") == {"removed": []}
+
+
+def test_without_an_engine_auto_is_embedded_and_docker_names_the_socket():
+    assert meslab_json("render", "spec")["driver"] == "embedded"
+    message = meslab_cli("up", "--driver", "docker", expect=1).stderr
+    assert "no answer from the Docker engine at unix:///no/engine" in message
+    assert meslab_json("ls", "--name", "default") == []
 
 
 def test_every_public_name_loads():

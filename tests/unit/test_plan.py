@@ -5,10 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from meslab import InputError
-from meslab.plan.build import build_plan, ports_needed
+from meslab.plan.build import build_plan, first_ports
 from meslab.plan.defaults import fill_in
-from meslab.plan.model import Abilities, HostFacts, Ports
-from meslab.plan.ports import block_candidates, daemon_candidates
+from meslab.plan.facts import Abilities, HostFacts, ProcessFacts
 from meslab.spec.load import load_spec
 from meslab.spec.resource import totals
 
@@ -17,13 +16,8 @@ ABILITIES = Abilities("small", ("counted",), marathon=False, many_masters=False,
 
 def plan_for(spec=None, cpus=8, mem=17_408, warn=lambda text: None, **options):
     spec = fill_in(load_spec(spec, options, warn), ABILITIES)
-    daemons, blocks = ports_needed(spec)
-    ports = Ports(
-        tuple(itertools.islice(daemon_candidates(spec), daemons)),
-        tuple(itertools.islice(block_candidates(spec), blocks)),
-    )
-    host = HostFacts(cpus, mem, 45_120, "127.0.0.1", "/nodes", "/programs", privileged=False)
-    return build_plan(spec, host, ports, warn)
+    host = HostFacts(cpus, mem, 45_120, False, ProcessFacts("127.0.0.1", "/nodes", "/programs"))
+    return build_plan(spec, host, first_ports(spec), warn)
 
 
 def resources(plan):

@@ -37,10 +37,7 @@ def compose_folder() -> Path:
 
 def build_files() -> dict[str, bytes]:
     folder = compose_folder()
-    paths = (
-        *(folder / name for name in ("Dockerfile", "check-base", "entrypoint")),
-        *folder.glob("src/*"),
-    )
+    paths = folder / "Dockerfile", *folder.glob("scripts/*"), *folder.glob("src/*")
     return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(paths)}
 
 

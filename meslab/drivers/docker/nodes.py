@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from docker.errors import APIError, NotFound
@@ -20,6 +21,7 @@ _AT_ONCE = 16
 _CONFLICT = 409
 
 _T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 class Nodes:
@@ -33,7 +35,8 @@ class Nodes:
     def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
         volumes = {self._own.name(name) for node in nodes for name in container_of(node).volumes}
         _for_each(volumes, lambda name: self._api.create_volume(name, labels=self._own.labels))
-        ips, existing = ensure_network(self._engine, self._own, plan), self.containers(True)
+        [ips] = _for_each([plan], partial(ensure_network, self._engine, self._own))
+        existing = self.containers(stopped_too=True)
         name = node_image_name(container_of(plan.master).base_image)
         image = self._api.inspect_image(name)["Id"]
 
@@ -85,10 +88,13 @@ class Nodes:
                 self._api.wait(container, timeout=self._api.timeout, condition="removed")
 
 
-def _for_each(items: Iterable[_T], act: Callable[[_T], object]) -> None:
-    """Side by side. After an error or Ctrl-C, what has begun is finished, and no more begins."""
+def _for_each(items: Iterable[_T], act: Callable[[_T], _R]) -> list[_R]:
+    """Side by side. After an error or Ctrl-C, what has begun is finished, and no more begins.
+
+    An engine carries out a request that was dropped, and a rollback would miss what that made.
+    """
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
-        list(pool.map(act, items))
+        return list(pool.map(act, items))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -12,7 +12,7 @@ from docker.errors import APIError
 from meslab.clients.endpoint import Endpoint
 from meslab.drivers.docker.engine import Engine
 from meslab.drivers.docker.image_layout import old_layout, spellings
-from meslab.drivers.docker.pull import find_or_pull
+from meslab.drivers.docker.pull import find_image, find_or_pull
 from meslab.drivers.docker.streams import output_of
 from meslab.errors import InputError, MeslabError, as_input
 from meslab.plan.container import IMAGES_FOLDER, SHARED_FOLDER
@@ -23,7 +23,8 @@ from meslab.spec.names import check_image
 _STAGING = f"{SHARED_FOLDER}/staging"
 _WAY_ROUND = "Check its name and `docker login`, or bring it to the engine with `docker load`."
 _UNPACKING = 3600.0
-# NAME.id is written last, and says which image NAME.tar is, and that no agent has an older one.
+_ABSENT = "absent"
+# NAME.id is written last, when no agent has an older NAME.tar. It has the engine's id of that name.
 _PACK = """
 mkdir -p "${2%/*}"; [ ! -e "$2.tar" ] || { echo replaced; rm -f "$2.id"; }
 tar -cf "$1.tar" -C "$1" .; mv "$1.tar" "$2.tar"
@@ -41,8 +42,10 @@ class ImageLoader:
         self._run = partial(output_of, engine, container)
 
     def load_by_name(self, name: str) -> list[str]:
-        image = find_or_pull(self._engine, name, self._reporter, _WAY_ROUND)
-        if self._run('[ ! -e "$1.id" ] || cat "$1.id"', _path(name)).decode() != image["Id"]:
+        """Does nothing if it is loaded, unless the engine's image of that name has changed since."""
+        loaded = self._run('[ ! -e "$1.id" ] || cat "$1.id"', _path(name)).decode()
+        if not loaded or self._id_on_engine(name) not in (loaded, _ABSENT):
+            image = find_or_pull(self._engine, name, self._reporter, _WAY_ROUND)
             pieces = self._engine.api.get_image(image["Id"])
             with self._staged(name, pieces, image["Size"]) as [entry, *_]:
                 self._publish(name, entry, image["Id"])
@@ -58,8 +61,12 @@ class ImageLoader:
                         f"The images in {path} have no names.", "Save one by its name, not its id."
                     )
                 for name, entry in named.items():
-                    self._publish(name, entry, "from an archive")
+                    self._publish(name, entry, self._id_on_engine(name))
         return list(named)
+
+    def _id_on_engine(self, name: str) -> str:
+        image = find_image(self._engine, name)
+        return image["Id"] if image else _ABSENT
 
     @contextmanager
     def _staged(self, what: str, pieces: Iterable[bytes], size: int) -> Iterator[list[Json]]:

@@ -5,6 +5,7 @@ fetcher are the embedded driver's, since Apache's file has none.
 """
 
 import os
+import signal
 import struct
 import subprocess
 import sys
@@ -16,6 +17,11 @@ from meslab.drivers.embedded.runtime import abi
 
 LIBRARY = "/opt/lab/libmesos.so"
 PROGRAMS = "/usr/libexec/mesos"
+SUBCOMMANDS = {
+    "launch": "24MesosContainerizerLaunch",
+    "network-cni-setup": "23NetworkCniIsolatorSetup",
+}
+FLAGS_OFFSET = 224  # the size of their base class
 
 
 def flags_of(arguments):
@@ -42,18 +48,15 @@ def write_old_library_cache():
         file.truncate(start + 48 + 24 * entries + strings)
 
 
-def launch(arguments):
-    import signal
-
+def run_subcommand(name, *arguments):
     for number in signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT:
         signal.signal(number, signal.SIG_DFL)
-    mesos, kind = abi.Library(LIBRARY), "_ZN5mesos8internal5slave24MesosContainerizerLaunch"
+    mesos, kind = abi.Library(LIBRARY), f"_ZN5mesos8internal5slave{SUBCOMMANDS[name]}"
     command = abi.allocate()
-    flags = command + 224
+    flags = command + FLAGS_OFFSET
     mesos.call(f"{kind}5FlagsC1Ev", flags)
     mesos.load_flags(abi.virtual_base(flags, 1), arguments, prefix="MESOS_CONTAINERIZER_")
-    mesos.call(f"{kind}7executeEv", command)
-    return 1
+    os._exit(mesos.call(f"{kind}7executeEv", command))
 
 
 def execute(arguments):
@@ -86,7 +89,7 @@ def main(program, *arguments):
     if program in ("master", "agent"):
         return run_daemon(program, arguments)
     if program == "containerizer":
-        return launch(arguments[1:])
+        return run_subcommand(*arguments)
     if program == "fetcher":
         from meslab.drivers.embedded.runtime import fetcher
 

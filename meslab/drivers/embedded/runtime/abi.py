@@ -45,8 +45,9 @@ class Library:
             sys.exit(f"Failed to load Mesos: {os.fsdecode(_libc.dlerror())}")
         self._functions = ctypes.CDLL(path, handle=self._handle)
 
-    def call(self, symbol: str, *arguments: int) -> None:
-        self._functions[symbol](*map(ctypes.c_void_p, arguments))
+    def call(self, symbol: str, *arguments: int) -> int:
+        """The result means something only if the function returns an int."""
+        return int(self._functions[symbol](*map(ctypes.c_void_p, arguments)))
 
     def make(self, symbol: str, *arguments: int) -> int:
         """The object that a constructor builds or a function returns."""

@@ -1,0 +1,168 @@
+# Written by `meslab render compose`. Start it with: docker compose up --detach
+name: meslab-default
+services:
+  master:
+    image: meslab-node:07382c9f71c6d1a1
+    build:
+      context: .
+      args:
+        BASE: avhost/mesos-mini:v1.11.0-0.8.0
+    pull_policy: never
+    command:
+    - master
+    - --hostname=master.localhost
+    - --port=5050
+    - --work_dir=/var/lib/meslab/master/work
+    - --cluster=default
+    - --filter_gpu_resources=false
+    - --allocation_interval=50ms
+    - --agent_ping_timeout=2secs
+    - --max_agent_ping_timeouts=5
+    - --offer_timeout=10secs
+    hostname: master.localhost
+    networks:
+      default:
+        aliases:
+        - master.localhost
+    ports:
+    - 127.0.0.1:5050:5050
+    volumes:
+    - master:/var/lib/meslab/master
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+    init: true
+    cgroup: private
+    cap_drop:
+    - ALL
+    security_opt:
+    - no-new-privileges
+    logging:
+      driver: json-file
+      options:
+        max-size: 50m
+        max-file: '2'
+  agent-1:
+    image: meslab-node:07382c9f71c6d1a1
+    pull_policy: never
+    depends_on:
+    - master
+    command:
+    - agent
+    - --hostname=agent-1.localhost
+    - --port=5051
+    - --work_dir=/var/lib/meslab/agent-1/work
+    - --master=master.localhost:5050
+    - --resources=cpus:2;mem:3584;gpus:2;ports:[31000-31099]
+    - --attributes=gpu_mode:virtual
+    - --runtime_dir=/var/lib/meslab/agent-1/run
+    - --fetcher_cache_dir=/var/lib/meslab/agent-1/fetch
+    - --docker_store_dir=/var/lib/meslab/agent-1/images
+    - --systemd_enable_support=false
+    - --isolation=filesystem/linux,docker/runtime,cgroups/cpu,cgroups/mem,cgroups/devices,gpu/nvidia
+    - --image_providers=docker
+    - --docker_registry=/var/lib/meslab/shared/images
+    - --nvidia_gpu_devices=0,1
+    - --registration_backoff_factor=20ms
+    - --gc_disk_headroom=0
+    - --switch_user=false
+    - --executor_registration_timeout=15mins
+    hostname: agent-1.localhost
+    networks:
+      default:
+        aliases:
+        - agent-1.localhost
+    ports:
+    - 127.0.0.1:5051:5051
+    volumes:
+    - agent-1:/var/lib/meslab/agent-1
+    - shared:/var/lib/meslab/shared
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+      MESLAB_VIRTUAL_DEVICES: nvidiactl=998 nvidia-uvm=999 nvidia1000=1000 nvidia1001=1001
+    init: true
+    cgroup: private
+    cap_add:
+    - SYS_ADMIN
+    - NET_ADMIN
+    security_opt:
+    - apparmor=unconfined
+    - label=disable
+    - seccomp=./seccomp.json
+    device_cgroup_rules:
+    - c 195:998 rwm
+    - c 195:999 rwm
+    - c 195:1000 rwm
+    - c 195:1001 rwm
+    - c 4:0 rwm
+    - c 4:1 rwm
+    - c 10:200 rwm
+    logging:
+      driver: json-file
+      options:
+        max-size: 50m
+        max-file: '2'
+  agent-2:
+    image: meslab-node:07382c9f71c6d1a1
+    pull_policy: never
+    depends_on:
+    - master
+    command:
+    - agent
+    - --hostname=agent-2.localhost
+    - --port=5052
+    - --work_dir=/var/lib/meslab/agent-2/work
+    - --master=master.localhost:5050
+    - --resources=cpus:2;mem:3584;gpus:2;ports:[31100-31199]
+    - --attributes=gpu_mode:virtual
+    - --runtime_dir=/var/lib/meslab/agent-2/run
+    - --fetcher_cache_dir=/var/lib/meslab/agent-2/fetch
+    - --docker_store_dir=/var/lib/meslab/agent-2/images
+    - --systemd_enable_support=false
+    - --isolation=filesystem/linux,docker/runtime,cgroups/cpu,cgroups/mem,cgroups/devices,gpu/nvidia
+    - --image_providers=docker
+    - --docker_registry=/var/lib/meslab/shared/images
+    - --nvidia_gpu_devices=0,1
+    - --registration_backoff_factor=20ms
+    - --gc_disk_headroom=0
+    - --switch_user=false
+    - --executor_registration_timeout=15mins
+    hostname: agent-2.localhost
+    networks:
+      default:
+        aliases:
+        - agent-2.localhost
+    ports:
+    - 127.0.0.1:5052:5052
+    volumes:
+    - agent-2:/var/lib/meslab/agent-2
+    - shared:/var/lib/meslab/shared
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+      MESLAB_VIRTUAL_DEVICES: nvidiactl=998 nvidia-uvm=999 nvidia1002=1002 nvidia1003=1003
+    init: true
+    cgroup: private
+    cap_add:
+    - SYS_ADMIN
+    - NET_ADMIN
+    security_opt:
+    - apparmor=unconfined
+    - label=disable
+    - seccomp=./seccomp.json
+    device_cgroup_rules:
+    - c 195:998 rwm
+    - c 195:999 rwm
+    - c 195:1002 rwm
+    - c 195:1003 rwm
+    - c 4:0 rwm
+    - c 4:1 rwm
+    - c 10:200 rwm
+    logging:
+      driver: json-file
+      options:
+        max-size: 50m
+        max-file: '2'
+volumes:
+  master: {}
+  agent-1: {}
+  shared: {}
+  agent-2: {}

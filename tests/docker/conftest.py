@@ -1,0 +1,53 @@
+import os
+import shutil
+import subprocess
+import warnings
+
+import pytest
+
+import meslab
+from tests.support.engine import client, small_image, unavailable
+
+
+@pytest.fixture
+def start(docker, name):
+    """Starts this test's own cluster, with one agent unless it says otherwise."""
+
+    def start(spec=None, **options):
+        defaults = {} if spec and "agents" in spec else {"agents": 1, "gpu_mode": "virtual"}
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", meslab.MeslabWarning)
+            return meslab.up(spec, name=name, driver="docker", **defaults | options)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def cluster(docker):
+    with meslab.up(name="shared", driver="docker", agents=2, gpus=2, gpu_mode="virtual") as up:
+        yield up
+
+
+@pytest.fixture(scope="session")
+def image(docker):
+    yield small_image("meslab-test/small:1.0")
+    client().images.remove("meslab-test/small:1.0")
+
+
+@pytest.fixture
+def compose(docker):
+    """Runs the real one on out/compose.yaml."""
+    for command in ["docker", "compose"], ["docker-compose"]:
+        if shutil.which(command[0]):
+            version = subprocess.run([*command, "version"], capture_output=True, text=True).stdout
+            if version.startswith("Docker Compose version"):  # which 1.x does not say
+                command += ["--file", "out/compose.yaml"]
+                return lambda *words: subprocess.check_output([*command, *words], text=True)
+    return unavailable("Docker Compose 2 or later is not installed")
+
+
+@pytest.fixture(scope="session")
+def lab(docker):
+    """For tests that restart the engine or make namespaces, which they do only in the lab."""
+    if "MESLAB_LAB" not in os.environ:
+        pytest.skip("this needs the private engine of tests/lab/run")

@@ -1,0 +1,148 @@
+"""Real cards, as far as a stand-in for NVIDIA's software can show. See toolkit/README.md."""
+
+import json
+import os
+import stat
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import meslab
+from meslab.drivers.docker.node_image import compose_folder, default_base
+from tests.support.cli import meslab_cli, meslab_json
+from tests.support.engine import client, container, made_for, restart_engine
+
+TOOLKIT = Path(__file__).with_name("toolkit")
+CARDS = json.loads((TOOLKIT / "cards.json").read_text())
+DEVICES = {"nvidiactl": 298, "nvidia-uvm": 299} | {f"nvidia{c['minor']}": c["minor"] for c in CARDS}
+# The lab's usual engine is too old for CDI.
+WAYS = ["runtime", "request", *(["cdi"] if os.environ.get("MESLAB_LAB_HAS_CDI") else [])]
+
+
+@pytest.fixture(scope="module")
+def driver_files(lab, tmp_path_factory):
+    """A host with four cards and their driver, but no toolkit."""
+    if os.path.exists("/dev/nvidiactl"):
+        pytest.skip("this host has a real driver")
+    out = tmp_path_factory.mktemp("driver")
+    volumes = [f"{out}:/out", f"{TOOLKIT}:/toolkit", f"{compose_folder()}/src:/src"]
+    client().containers.run(default_base(), ["sh", "/toolkit/build"], volumes=volumes, remove=True)
+    for name, minor in DEVICES.items():
+        os.mknod(f"/dev/{name}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
+    yield out
+    for name in DEVICES:
+        os.unlink(f"/dev/{name}")
+
+
+@contextmanager
+def installed(way, driver_files, folder):
+    def program(name, *words):
+        (folder / name).write_text(
+            f'#!/bin/sh\nPATH={os.environ["PATH"]} exec {" ".join(map(str, words))} "$@"\n'
+        )
+        (folder / name).chmod(0o755)
+        return folder / name
+
+    hook = program(
+        "nvidia-container-runtime-hook", sys.executable, TOOLKIT / "hook.py", driver_files
+    )
+    if way == "runtime":
+        runtime = program("runtime", sys.executable, TOOLKIT / "runtime.py", hook)
+        restart_engine("--add-runtime", f"nvidia={runtime}")
+    elif way == "request":
+        restart_engine(path=folder)
+    else:
+        (folder / "cdi").mkdir()
+        (folder / "cdi/nvidia.json").write_text(json.dumps(cdi_spec(driver_files)))
+        (folder / "daemon.json").write_text('{"features": {"cdi": true}}')
+        restart_engine("--config-file", folder / "daemon.json", "--cdi-spec-dir", folder / "cdi")
+    try:
+        yield way
+    finally:
+        restart_engine()
+
+
+def cdi_spec(driver_files):
+    def edits(*names):
+        return {"deviceNodes": [{"path": f"/dev/{name}"} for name in names]}
+
+    names = [f"nvidia{card['minor']}" for card in CARDS]
+    devices = [{"name": str(i), "containerEdits": edits(name)} for i, name in enumerate(names)]
+    mounts = [
+        {"hostPath": str(path), "containerPath": f"/{path.relative_to(driver_files)}"}
+        | {"options": ["ro", "bind"]}
+        for path in driver_files.rglob("*")
+        if path.is_file()
+    ]
+    return {
+        **{"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu"},
+        "devices": [*devices, {"name": "all", "containerEdits": edits(*names)}],
+        "containerEdits": edits("nvidiactl", "nvidia-uvm") | {"mounts": mounts},
+    }
+
+
+def devices_of(cluster, node):
+    return cluster.exec(node, "echo /dev/nvidia[0-9]*").stdout.replace("/dev/nvidia", "").split()
+
+
+def test_cards_without_the_toolkit_get_the_fix(driver_files, name):
+    fix = "Install nvidia-container-toolkit"
+    assert fix in meslab_cli("up", "--name", name, "--gpu-mode", "nvidia", expect=2).stderr
+    assert made_for(name) == []
+    result = meslab_cli("up", "--name", name, "--agents", 1)
+    assert fix in result.stderr
+    assert "virtual (no card)" in result.stdout
+
+
+@pytest.fixture(scope="class", params=WAYS)
+def way(request, driver_files, tmp_path_factory):
+    with installed(request.param, driver_files, tmp_path_factory.mktemp("toolkit")) as way:
+        yield way
+
+
+class TestWithTheToolkit:
+    def test_the_default_is_one_agent_with_every_card(self, way, name, image):
+        cluster = meslab.up(name=name)
+        [agent] = cluster.agents
+        assert (agent.gpu_mode, agent.fenced, agent.resources["gpus"]) == ("nvidia", True, 4)
+        assert {check["status"] for check in cluster.verify()["checks"]} == {"ok"}
+        settings = container(name, "agent-1").attrs["HostConfig"]
+        asked = settings["Runtime"], *(each["Driver"] for each in settings["DeviceRequests"] or [])
+        assert (
+            asked == {"runtime": ("nvidia",), "request": ("runc", ""), "cdi": ("runc", "cdi")}[way]
+        )
+        script = "/opt/meslab/bin/meslab-gpus; ls /usr/local/nvidia/lib64"
+        report, *libraries = cluster.run(script, gpus=3, image=image).stdout.splitlines()
+        assert json.loads(report)["cuda"] == 3
+        assert libraries == ["libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-nvvm.so.4"]
+
+    def test_each_agent_has_exactly_its_cards(self, way, name):
+        groups = [
+            {"name": "rest", "gpus": 1},
+            {"name": "big", "count": 2, "gpu_devices": [3, CARDS[2]["uuid"]]},
+            {"name": "virtual", "gpus": 1, "gpu_mode": "virtual"},
+        ]
+        cluster = meslab.up({"agents": groups}, name=name)
+        devices = [devices_of(cluster, agent.name) for agent in cluster.agents]
+        assert devices == [["302"], ["301"], ["303"], ["1000"]]
+        assert cluster.agents[1].attributes == {
+            **{"gpu_model": "NVIDIA_A100-SXM4-40GB", "gpu_memory": 40_960},
+            **{"gpu_driver": "550.54.14", "gpu_mode": "nvidia"},
+        }
+
+    def test_more_cards_than_there_are(self, way, name):
+        message = meslab_cli("up", "--name", name, "--agents", 2, "--gpus", 3, expect=2).stderr
+        assert "ask for 6 cards in all, and the host has 4" in message
+        assert meslab_json("ls", "--name", name) == []
+
+    def test_compose_asks_for_the_same_cards(self, way, name, compose):
+        Path("meslab.yaml").write_text("agents: {gpu_devices: '1,2'}")
+        meslab_cli("render", "compose", "--name", name, "--output", "out")
+        try:
+            compose("up", "--detach")
+            report = compose("exec", "-T", "agent-1", "nvidia-smi")
+        finally:
+            compose("down", "--volumes", "--timeout", "0")
+        assert [card["uuid"] in report for card in CARDS] == [False, True, True, False]

@@ -1,0 +1,83 @@
+"""Virtual GPUs under Mesos's own isolator."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.cli import finish, meslab_cli, meslab_json, spawn
+from tests.support.framework import RESOURCES, Framework
+
+# Without meslab's own tools: prints each device that the cgroup does not refuse.
+OPENABLE = """
+for device in /dev/nvidia[0-9]*; do
+  case $( (: < $device) 2>&1) in *"not permitted"*) ;; *) printf '%s ' $device ;; esac
+done; echo
+"""
+
+
+def statuses(report):
+    return {check["id"]: check["status"] for check in report["checks"]}
+
+
+def test_four_tasks_at_once_each_open_their_own_device_and_no_other(cluster):
+    options = "--name", cluster.name, "--gpus", 1, "--count", 4
+    run = spawn("run", *options, "sh", "-c", f"{OPENABLE} sleep 600")
+    opened = sorted(run.stdout.readline().split() for _ in range(4))
+    assert opened == [[f"/dev/nvidia{minor}"] for minor in range(1000, 1004)]
+    run.terminate()
+    finish(run, 143)
+
+
+@pytest.mark.parametrize("gpus", [0, 1, 2])
+def test_a_task_opens_and_lists_as_many_as_it_asked_for(cluster, gpus):
+    minors = re.findall(r"\d+", cluster.run(OPENABLE, gpus=gpus).stdout)
+    listed = cluster.run(["nvidia-smi", "-L"], gpus=gpus)
+    assert len(minors) == listed.stdout.count("virtual GPU") == gpus
+    assert listed.exit_code == (0 if gpus else 6)
+
+
+def test_a_task_cannot_make_itself_a_real_cards_device(cluster):
+    result = cluster.run("mknod /dev/mine c 195 0; cat /dev/mine; rm /dev/mine", gpus=2)
+    assert "Operation not permitted" in result.stderr
+
+
+def test_another_frameworks_task_is_fenced_whatever_user_it_names(cluster):
+    framework = Framework(cluster, "GPU_RESOURCES", user="alice")
+    gpu = {"name": "gpus", "type": "SCALAR", "scalar": {"value": 1}}
+    script = f"set -- $({OPENABLE}); exit $((10 + $#))"
+    status = framework.run(script, resources=[*RESOURCES, gpu])
+    framework.scheduler.teardown()
+    assert status["message"] == "Command exited with status 11"
+
+
+def test_status_and_up_say_that_the_gpus_are_not_real(docker, name):
+    result = meslab_cli("up", "--name", name, "--agents", 1, "--gpu-mode", "virtual")
+    assert "on the docker driver" in result.stdout
+    assert "virtual (no card)" in result.stdout
+
+
+def test_verify_passes_with_more_gpus_than_it_starts_tasks(start):
+    assert statuses(start(gpus=10).verify()) == {
+        **dict.fromkeys(["resources", "tasks", "gpu-fencing", "no-gpu-task", "queueing"], "ok"),
+        "cuda": "skip",
+    }
+
+
+@pytest.mark.parametrize(
+    ("isolation", "without_gpus"),
+    [("cgroups/cpu,cgroups/mem", "fail"), ("filesystem/linux,cgroups/devices", "ok")],
+)
+def test_verify_fails_when_the_isolator_was_taken_out(start, name, isolation, without_gpus):
+    start({"agents": {"count": 1, "gpu_mode": "virtual", "flags": {"isolation": isolation}}})
+    found = statuses(json.loads(meslab_cli("verify", "--name", name, "--json", expect=1).stdout))
+    assert (found["gpu-fencing"], found["no-gpu-task"]) == ("fail", without_gpus)
+    assert "not fenced" in meslab_cli("status", "--name", name).stdout
+
+
+def test_counted_and_virtual_agents_mix(start, name):
+    start({"agents": [{"gpu_mode": "counted", "gpus": 1}, {"gpu_mode": "virtual"}, {"gpus": 0}]})
+    [fencing] = [
+        each for each in meslab_json("verify", "--name", name)["checks"] if "fencing" in each["id"]
+    ]
+    assert (fencing["status"], fencing["detail"][:8]) == ("warn", "agent-1:")

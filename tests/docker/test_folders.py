@@ -1,0 +1,67 @@
+"""The user's folders in tasks."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import meslab
+from tests.support.cli import finish, meslab_cli, spawn
+from tests.support.engine import made_for
+from tests.support.observe import eventually
+
+
+@pytest.fixture
+def user(monkeypatch):
+    """The tests' own user, unless that is root, whose files would prove nothing."""
+    if os.getuid() == 0:
+        os.chown(".", 1234, 1234)
+        monkeypatch.setattr(os, "getuid", lambda: 1234)
+    return os.getuid()
+
+
+@pytest.mark.parametrize("with_image", [False, True])
+def test_the_workdir_is_at_its_own_path_and_what_is_written_is_the_users(
+    cluster, image, user, with_image
+):
+    script = 'mkdir out; echo > out/file; echo > "$HOME/file"; echo e >/dev/stderr; pwd -P'
+    result = cluster.run(["sh", "-ec", script], workdir=".", image=image if with_image else None)
+    assert (result.stdout, result.stderr) == (f"{Path.cwd()}\n", "e\n")
+    assert Path("out/file").stat().st_uid == user
+
+
+def test_no_other_task_sees_it_and_nothing_stays_after_kill_9(cluster):
+    run = spawn("run", "--name", cluster.name, "--workdir", ".", "sh", "-c", ": > mine; sleep 600")
+    eventually(Path("mine").exists)
+    for agent in "agent-1", "agent-2":
+        assert cluster.exec(agent, ["ls", Path("mine").resolve()]).exit_code != 0
+    assert any("-folder-" in name for name in made_for(cluster.name))
+    run.kill()
+    finish(run, -9)
+    eventually(lambda: not any("-folder-" in name for name in made_for(cluster.name)))
+
+
+def test_a_workdir_that_would_hide_the_node_is_refused(cluster):
+    with pytest.raises(meslab.InputError, match="hide"):
+        cluster.run(["true"], workdir="/usr")
+
+
+@pytest.mark.parametrize("with_image", [False, True])
+def test_mounts_are_in_every_task_of_run(docker, name, image, user, with_image):
+    for folder in "lab/my $data", "lab/out":
+        Path(folder).mkdir(parents=True)
+        os.chown(folder, user, -1)
+    Path("lab/my $data/input").write_text("read\n")
+    Path("lab/meslab.yaml").write_text("agents: 1\nmounts: ['my $data:/data:ro', ./out]")
+    cluster = meslab.up("lab/meslab.yaml", name=name)
+    script = f"cat /data/input > '{Path.cwd()}/lab/out/copy'; echo > /data/input"
+    result = cluster.run(script, image=image if with_image else None)
+    assert "Read-only" in result.stderr
+    assert Path("lab/out/copy").read_text() == "read\n"
+    assert Path("lab/out/copy").stat().st_uid == user
+
+
+def test_a_mount_that_does_not_exist_is_refused_before_anything_starts(docker, name):
+    Path("meslab.yaml").write_text("mounts: [absent:/data]")
+    assert "absent does not exist" in meslab_cli("up", "--name", name, expect=2).stderr
+    assert made_for(name) == []

@@ -1,0 +1,73 @@
+"""The tests' own dealings with the Docker engine."""
+
+import io
+import os
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import docker
+import pytest
+
+from meslab.drivers.docker.node_image import default_base, node_image_name
+
+CHECKOUT = Path(__file__).parent.parent.parent
+NO_CARDS = {"embedded": "counted", "docker": "virtual"}
+"""The GPU mode that gives the same cluster on a host with cards as on one without."""
+
+
+def unavailable(reason):
+    """Only outside CI may a tier be skipped."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def client():
+    return docker.from_env()
+
+
+def made_for(cluster):
+    """The names of all that carries the cluster's label."""
+    engine, marked = client(), {"label": f"meslab.cluster={cluster}"}
+    containers = engine.containers.list(all=True, filters=marked, ignore_removed=True)
+    things = (
+        *containers,
+        *engine.networks.list(filters=marked),
+        *engine.volumes.list(filters=marked),
+    )
+    return sorted(thing.name for thing in things)
+
+
+def container(cluster, node):
+    marked = {"label": [f"meslab.cluster={cluster}", f"meslab.node={node}"]}
+    [found] = client().containers.list(all=True, filters=marked)
+    return found
+
+
+def build(tag, dockerfile):
+    client().images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, forcerm=True)
+    return tag
+
+
+def small_image(tag, *steps):
+    """A shell and a few tools, and nothing of NVIDIA's or Mesos's."""
+    tools = " ".join(f"/bin/{name}" for name in ["sh", "cat", "ls", "rm", "mkdir", "id", "sleep"])
+    copy = f"for f in {tools} $(ldd {tools} | grep -o '/[^ ]* '); do install -D $f /out$f; done"
+    lines = f"FROM {node_image_name(default_base())}", f"RUN {copy}", "FROM scratch"
+    return build(tag, "\n".join([*lines, "COPY --from=0 /out /", *steps]))
+
+
+def restart_engine(*options, path=None):
+    """Only the lab's own."""
+    script = CHECKOUT / "tests/lab/engine"
+    env = os.environ | ({"PATH": f"{path}:{os.environ['PATH']}"} if path else {})
+    subprocess.run([script, "stop"], check=True)
+    subprocess.run([script, "start", *options], check=True, env=env)
+
+
+@contextmanager
+def engine_stopped():
+    subprocess.run([CHECKOUT / "tests/lab/engine", "stop"], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run([CHECKOUT / "tests/lab/engine", "start"], check=True)
