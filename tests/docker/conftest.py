@@ -50,4 +50,4 @@ def compose(docker):
 def lab(docker):
     """For tests that restart the engine or make namespaces, which they do only in the lab."""
     if "MESLAB_LAB" not in os.environ:
-        pytest.skip("this needs the private engine of tests/lab/run")
+        unavailable("this needs the private engine of tests/lab/run")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import meslab
-from meslab.drivers.docker.node_image import compose_folder, default_base
+from meslab.drivers.docker.node_image import compose_folder
 from tests.support.cli import meslab_cli, meslab_json
 from tests.support.engine import client, container, made_for, restart_engine
 
@@ -28,7 +28,9 @@ def driver_files(lab, tmp_path_factory):
         pytest.skip("this host has a real driver")
     out = tmp_path_factory.mktemp("driver")
     volumes = [f"{out}:/out", f"{TOOLKIT}:/toolkit", f"{compose_folder()}/src:/src"]
-    client().containers.run(default_base(), ["sh", "/toolkit/build"], volumes=volumes, remove=True)
+    client().containers.run(
+        "meslab-lab-base", ["sh", "/toolkit/build"], volumes=volumes, remove=True
+    )
     for name, minor in DEVICES.items():
         os.mknod(f"/dev/{name}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
     yield out

@@ -3,6 +3,7 @@
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -170,6 +171,17 @@ def test_after_kill_9_of_up_both_down_and_up_work(embedded, name, home, moment, 
     meslab_cli("down", "--name", name)
     assert leftovers(name) == []
     assert not (home / "clusters" / name).exists()
+
+
+def test_a_second_ctrl_c_does_not_cut_the_rollback_short(embedded, name, home):
+    process = spawn("up", "--name", name, "--agents", 8)
+    eventually((home / "clusters" / name / "nodes/agent-1").exists)
+    for _ in range(10):
+        process.send_signal(signal.SIGINT)
+        time.sleep(0.02)
+    process.communicate()
+    assert leftovers(name) == []
+    assert meslab_json("ls", "--name", name) == []
 
 
 def test_a_stopped_cluster_without_its_state_file_is_still_removed(start, name, home):

@@ -1,5 +1,6 @@
 """Apache's own master and agent, with the flags and ports that the plan gives them."""
 
+import os
 import socket
 from contextlib import nullcontext
 from pathlib import Path
@@ -127,3 +128,16 @@ def test_ups_at_once_in_different_homes_take_different_ports(embedded, home, tmp
     finally:
         removed = [meslab_json("down", "--all", env=each) for each in homes]
     assert removed == [{"removed": ["default"]}] * 3
+
+
+def test_a_task_finds_programs_as_the_shell_that_ran_it_would(start, tmp_path, monkeypatch):
+    cluster = start(agents=1)
+    (tmp_path / "mine").symlink_to("/bin/true")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert cluster.run(["mine"]).exit_code == 0
+
+
+def test_ports_that_another_cluster_offers_are_warned_of(start):
+    first = start(agents=1).agents[0].resources["ports"]
+    warnings = meslab_cli("render", "plan", "--name", "b", "--resources", f"ports:{first}").stderr
+    assert f"offers the ports {first} as well" in warnings

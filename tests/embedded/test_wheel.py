@@ -24,3 +24,5 @@ def test_the_main_job_runs_from_the_wheel(embedded, name, tmp_path):
     greeting, executor = output.split("\n")
     assert greeting == "hello"
     assert str(venv) in executor
+    subprocess.run([venv / "bin/meslab", "render", "compose", "--output", "out"], check=True)
+    assert Path("out/src/task.c").read_text() == (CHECKOUT / "compose/src/task.c").read_text()

@@ -42,7 +42,7 @@ class ImageLoader:
         self._run = partial(output_of, engine, container)
 
     def load_by_name(self, name: str) -> list[str]:
-        """Does nothing if it is loaded, unless the engine's image of that name has changed since."""
+        """Does nothing if it is loaded, unless the engine has a new image of that name."""
         loaded = self._run('[ ! -e "$1.id" ] || cat "$1.id"', _path(name)).decode()
         if not loaded or self._id_on_engine(name) not in (loaded, _ABSENT):
             image = find_or_pull(self._engine, name, self._reporter, _WAY_ROUND)

@@ -26,6 +26,11 @@ def shared_folder(engine: Engine, own: Marks, image: str, folder: Path) -> Itera
             f"--workdir: the engine at {engine.address} cannot see this machine's folders.",
             "Put the files on its host, and name them under 'mounts' in the spec.",
         )
+    if engine.remaps_users:
+        raise InputError(
+            "--workdir: the engine remaps users, so what a task wrote would not be yours.",
+            "Use an engine without userns-remap, or the embedded driver.",
+        )
     api, token = engine.api, f"folder-{secrets.token_hex(6)}"
     socket_path = f"{SHARED_FOLDER}/{token}"
     volume = Mount(SHARED_FOLDER, own.name(SHARED_VOLUME))
