@@ -1,6 +1,8 @@
 """Files of each released format version must open whole. They are never edited."""
 
 import json
+import shutil
+from unittest.mock import ANY
 
 import pytest
 
@@ -9,6 +11,8 @@ from meslab.intent import Intent
 from meslab.inventory import remove_cluster
 from meslab.reporter import Reporter
 from meslab.spec.load import load_spec
+from meslab.spec.model import Spec
+from meslab.store import Store
 from tests.support.recorded import DATA
 
 V1 = DATA / "formats/v1"
@@ -52,3 +56,21 @@ def test_a_newer_state_is_neither_misread_nor_removed(state_file):
 def test_a_stopped_cluster_whose_home_has_moved_is_planned_in_the_new_one(state_file):
     plan = Intent.of(load_spec(V1 / "meslab.yaml", {}, pytest.fail)).preview(pytest.fail)
     assert plan.master.flags["work_dir"] == f"{state_file.parent}/nodes/master/work"
+
+
+def test_a_version_1_docker_cluster_opens_whole_and_is_looked_for_on_its_engine(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("MESLAB_HOME", str(tmp_path))
+    shutil.copytree(V1 / "docker", tmp_path / "clusters/lab")
+    record = Store("lab").read()
+    stored = json.loads((V1 / "docker/state.json").read_text())
+    assert record.plan.to_json()["nodes"] == [
+        {**node, "container": ANY} for node in stored["nodes"]
+    ]
+    for node, was in zip(record.plan.nodes, stored["nodes"], strict=True):
+        assert vars(node.container).items() >= was["container"].items()
+    spec = load_spec(V1 / "docker/meslab.yaml", {}, pytest.fail)
+    assert Spec.model_validate(record.spec).mounts == spec.mounts
+    with pytest.raises(meslab.MeslabError, match=r"/run/engine\.sock"):
+        meslab.connect("lab").status()
