@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:07382c9f71c6d1a1
+    image: meslab-node:a760b5547f1eb7fd
     build:
       context: .
       args:
@@ -42,7 +42,7 @@ services:
         max-size: 50m
         max-file: '2'
   agent-1:
-    image: meslab-node:07382c9f71c6d1a1
+    image: meslab-node:a760b5547f1eb7fd
     pull_policy: never
     depends_on:
     - master
@@ -73,6 +73,7 @@ services:
         - agent-1.localhost
     ports:
     - 127.0.0.1:5051:5051
+    - 127.0.0.1:31000-31099:31000-31099
     volumes:
     - agent-1:/var/lib/meslab/agent-1
     - shared:/var/lib/meslab/shared
@@ -102,7 +103,7 @@ services:
         max-size: 50m
         max-file: '2'
   agent-2:
-    image: meslab-node:07382c9f71c6d1a1
+    image: meslab-node:a760b5547f1eb7fd
     pull_policy: never
     depends_on:
     - master
@@ -133,6 +134,7 @@ services:
         - agent-2.localhost
     ports:
     - 127.0.0.1:5052:5052
+    - 127.0.0.1:31100-31199:31100-31199
     volumes:
     - agent-2:/var/lib/meslab/agent-2
     - shared:/var/lib/meslab/shared
@@ -161,8 +163,95 @@ services:
       options:
         max-size: 50m
         max-file: '2'
+  zookeeper:
+    image: meslab-node:a760b5547f1eb7fd
+    pull_policy: never
+    command:
+    - zookeeper
+    - clientPort=5054
+    - dataDir=/var/lib/meslab/zookeeper
+    - tickTime=2000
+    - maxClientCnxns=0
+    - admin.enableServer=false
+    hostname: zookeeper.localhost
+    networks:
+      default:
+        aliases:
+        - zookeeper.localhost
+    ports:
+    - 127.0.0.1:5054:5054
+    volumes:
+    - zookeeper:/var/lib/meslab/zookeeper
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+      SERVER_JVMFLAGS: -Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
+    init: true
+    cgroup: private
+    cap_drop:
+    - ALL
+    security_opt:
+    - no-new-privileges
+    logging:
+      driver: json-file
+      options:
+        max-size: 50m
+        max-file: '2'
+  marathon:
+    image: mesosphere/marathon:v1.11.24
+    platform: linux/amd64
+    depends_on:
+    - master
+    - zookeeper
+    command:
+    - --hostname
+    - marathon.localhost
+    - --http_port
+    - '8080'
+    - --master
+    - master.localhost:5050
+    - --zk
+    - zk://zookeeper.localhost:5054/marathon
+    - --enable_features
+    - gpu_resources
+    - --gpu_scheduling_behavior
+    - unrestricted
+    - --mesos_user
+    - root
+    - --min_revive_offers_interval
+    - '100'
+    - --decline_offer_duration
+    - '3000'
+    - --launch_tokens
+    - '1000'
+    - --zk_connection_timeout
+    - '60000'
+    hostname: marathon.localhost
+    networks:
+      default:
+        aliases:
+        - marathon.localhost
+    ports:
+    - 127.0.0.1:8080:8080
+    environment:
+      NVIDIA_VISIBLE_DEVICES: void
+      JAVA_OPTS: -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
+    restart: on-failure
+    ulimits:
+      nofile: 4096
+    init: true
+    cgroup: private
+    cap_drop:
+    - ALL
+    security_opt:
+    - no-new-privileges
+    logging:
+      driver: json-file
+      options:
+        max-size: 50m
+        max-file: '2'
 volumes:
   master: {}
   agent-1: {}
   shared: {}
   agent-2: {}
+  zookeeper: {}

@@ -4,6 +4,8 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from meslab.apps.overview import App
+    from meslab.apps.rules import check_definition
     from meslab.cluster import Cluster, connect
     from meslab.errors import InputError, MeslabError, MeslabWarning
     from meslab.jobs.job import RunResult
@@ -12,11 +14,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "App",
     "Cluster",
     "InputError",
     "MeslabError",
     "MeslabWarning",
     "RunResult",
+    "check_definition",
     "connect",
     "up",
 ]
@@ -24,11 +28,13 @@ __all__ = [
 # Loaded on first use: every task's executor imports this package, and has no site-packages.
 _MODULES = {
     "Agent": "status",
+    "App": "apps.overview",
     "Cluster": "cluster",
     "InputError": "errors",
     "MeslabError": "errors",
     "MeslabWarning": "errors",
     "RunResult": "jobs.job",
+    "check_definition": "apps.rules",
     "connect": "cluster",
     "up": "startup",
 }

@@ -8,6 +8,11 @@ from tempfile import TemporaryFile
 from typing import Any, BinaryIO
 
 from meslab import inventory
+from meslab.apps.definition import Source, load_definitions
+from meslab.apps.deploy import deploy, undeploy
+from meslab.apps.overview import App, look
+from meslab.apps.site import site_of
+from meslab.apps.tasks import output
 from meslab.checks.verify import verify
 from meslab.drivers.base import Driver, Streams
 from meslab.drivers.registry import driver_class
@@ -44,7 +49,7 @@ class Cluster:
             self.down()
 
     def __repr__(self) -> str:
-        return f"<Cluster {self.name!r} at {self.master_url}>"
+        return f"<Cluster {self.name!r} on {self.driver}>"
 
     def _now(self) -> tuple[Plan, Driver]:
         """A cluster may have moved, or been made anew, and its old ports may be another's."""
@@ -56,6 +61,9 @@ class Cluster:
     def _node(self, name: str) -> tuple[Node, Driver]:
         plan, driver = self._now()
         nodes = {each.name: each for each in plan.nodes}
+        if name == "master" and name not in nodes:
+            masters = read_status(plan, driver).masters
+            name = min(masters, key=lambda each: each.state != "leading").name
         if name not in nodes:
             raise InputError(
                 f"The cluster {self.name!r} has no node {name!r}.", f"It has {', '.join(nodes)}."
@@ -68,15 +76,17 @@ class Cluster:
 
     @property
     def master_url(self) -> str:
+        """That of the leader, where there are several masters."""
         plan, driver = self._now()
+        if plan.masters[1:]:
+            return read_status(plan, driver).master_url
         return driver.url(plan.master.address)
 
     @property
     def marathon_url(self) -> str | None:
         """None when the cluster has no Marathon."""
         plan, driver = self._now()
-        nodes = (node for node in plan.nodes if node.name == "marathon")
-        return next((driver.url(node.address) for node in nodes), None)
+        return driver.url(plan.marathon.address) if plan.marathon else None
 
     @property
     def agents(self) -> list[Agent]:
@@ -88,24 +98,56 @@ class Cluster:
         return {
             "name": self.name,
             "driver": self.driver,
-            "master_url": self.master_url,
-            "marathon_url": self.marathon_url,
             **asdict(read_status(*self._now())),
         }
 
     def env(self) -> dict[str, str]:
         """The variables that point Mesos's own tools and a framework at this cluster."""
-        url = self.master_url
+        url, marathon = self.master_url, self.marathon_url
         return {
             "MESOS_MASTER": url.partition("://")[2],
             "MESOS_MASTER_URL": url,
             "MESLAB_HOST_ADDRESS": self._driver.host_address(),
-        }
+        } | ({"MARATHON_URL": marathon} if marathon else {})
 
     def logs(self, node: str = "master", *, follow: bool = False) -> Iterator[bytes]:
-        """A node's log, in pieces."""
-        found, driver = self._node(node)
+        """A node's log, or else the output of the app of that id, in pieces."""
+        try:
+            found, driver = self._node(node)
+        except InputError as error:
+            if not self._record.plan.marathon:
+                raise
+            return self._app_output(node, follow, error.fix)
         return driver.log(found, follow)
+
+    def _app_output(self, given: str, follow: bool, nodes: str) -> Iterator[bytes]:
+        with site_of(*self._now()) as site:
+            ids = list(look(site))
+            if (path := "/" + given.strip("/")) not in ids:
+                others = f" Its apps are {', '.join(ids)}." if ids else ""
+                raise InputError(f"The cluster has no node or app {given!r}.", nodes + others)
+            yield from output(site, path, follow)
+
+    def deploy(
+        self, definition: Source, *, wait: bool = True, timeout: float | None = None
+    ) -> list[App]:
+        """Gives Marathon an app, a pod, a group or a list, as data or as the path of a file.
+
+        It replaces whatever has the same id, and waits until its tasks are healthy.
+        """
+        definitions = load_definitions(definition)
+        with site_of(*self._now()) as site:
+            return deploy(site, definitions, self._reporter, wait, timeout)
+
+    def apps(self) -> list[App]:
+        """Marathon's apps and pods as they are now."""
+        with site_of(*self._now()) as site:
+            return [each.app for each in look(site).values()]
+
+    def undeploy(self, app_id: str) -> list[str]:
+        """Removes an app, a pod or a group. Returns the ids of the apps and pods that went."""
+        with site_of(*self._now()) as site:
+            return undeploy(site, app_id)
 
     def run(
         self,
@@ -180,7 +222,7 @@ class Cluster:
         """Runs a command in a node, outside Mesos. The streams must be real files."""
         found, driver = self._node(node)
         words = Job(as_words(command)).command
-        if node not in driver.running():
+        if found.name not in driver.running():
             raise MeslabError(f"{node} is not running.", RESTART)
         with TemporaryFile() as out, TemporaryFile() as err:
             exit_code = driver.execute(found, words, Streams(stdin, stdout or out, stderr or err))
@@ -196,10 +238,10 @@ class Cluster:
         """
         plan, driver = self._now()
         if isinstance(image, str):
-            return driver.load_image(plan, as_input(check_image, image), self._reporter)
+            return list(driver.load_image(plan, as_input(check_image, image), self._reporter))
         if not (archive := Path(image).expanduser()).is_file():
             raise InputError(f"{image} is not a file.")
-        return driver.load_image(plan, archive, self._reporter)
+        return list(driver.load_image(plan, archive, self._reporter))
 
     def verify(self) -> dict[str, Any]:
         """Tries the cluster with real tasks. Returns what `meslab verify --json` prints."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meslab.drivers.base import Driver
 from meslab.drivers.loopback import claim_ports, is_free
@@ -29,6 +29,7 @@ class Intent:
     abilities: Abilities
     why_this_driver: str | None
     existing: Record | None
+    asked: Spec
 
     @classmethod
     def of(cls, spec: Spec, preparing: Reporter | None = None) -> "Intent":
@@ -39,11 +40,18 @@ class Intent:
         else:
             name = existing.driver if existing and spec.driver == "auto" else spec.driver
             driver = driver_class(name)(spec.name)
+        if existing and spec.marathon is None:  # left open, as the driver may be
+            spec = spec.model_copy(update={"marathon": existing.spec["marathon"]})
+        if preparing and driver.abilities(spec).provisional:
+            driver.prepare(spec.model_copy(update={"marathon": False}), preparing)
         abilities = driver.abilities(spec)
-        if abilities.provisional and preparing:
-            driver.prepare(spec, preparing)
-            abilities = driver.abilities(spec)
-        return cls(fill_in(spec, abilities), driver, abilities, why, existing)
+        return cls(fill_in(spec, abilities), driver, abilities, why, existing, spec)
+
+    def prepared(self, reporter: Reporter) -> "Intent":
+        """The driver may find that it cannot have all that it expected to."""
+        self.driver.prepare(self.asked, reporter)
+        abilities = self.driver.abilities(self.asked)
+        return replace(self, spec=fill_in(self.asked, abilities), abilities=abilities)
 
     def changes(self) -> list[str]:
         """How the spec differs from that of the cluster that has its name."""

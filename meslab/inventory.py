@@ -23,7 +23,8 @@ def summary(name: str) -> Json:
             row["driver"], row["agents"] = record.driver, len(record.plan.agents)
             row["master_url"] = driver.url(record.plan.master.address)
             try:
-                row["state"] = read_status(record.plan, driver).state
+                status = read_status(record.plan, driver, patience=0)
+                row["state"], row["master_url"] = status.state, status.master_url
             except DriverDownError:
                 row["state"] = "unreachable"
     return row

@@ -1,5 +1,6 @@
 """The plan behind a compose file, which may be wanted where there is no engine."""
 
+from meslab.drivers.docker.marathon_image import default_marathon
 from meslab.drivers.docker.node_image import default_base
 from meslab.errors import DriverDownError, InputError
 from meslab.intent import Intent
@@ -26,9 +27,15 @@ def compose_plan(spec: Spec, reporter: Reporter) -> Plan:
 
 
 def plan_for_any_host(spec: Spec, warn: Warn) -> Plan:
-    limit = "Cards are found through an engine."
     abilities = Abilities(
-        "docker", ("virtual", "counted"), False, False, "", limit, base_image=default_base()
+        driver="docker",
+        gpu_modes=("virtual", "counted"),
+        marathon=True,
+        many_masters=True,
+        elsewhere="",
+        gpu_limit="Cards are found through an engine.",
+        base_image=default_base(),
+        marathon_image=default_marathon(),
     )
     spec = fill_in(spec, abilities)
     return build_plan(spec, _ANY_HOST, first_ports(spec), warn)

@@ -2,44 +2,55 @@
 
 import re
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 from meslab.clients.endpoint import Endpoint, RefusedError, UnreachableError
-from meslab.clients.master import RegisteredAgent, registered_agents
+from meslab.clients.leader import Leader
+from meslab.clients.marathon import Marathon
+from meslab.clients.master import RegisteredAgent, is_subscribed, registered_agents
 from meslab.drivers.base import Driver
 from meslab.errors import MeslabError
 from meslab.plan.model import Node, Plan
+from meslab.reporter import Reporter
 from meslab.spec.resource import first_difference
 
 PATIENCE = 60.0
 """Seconds without any progress."""
-_POLL = 0.01
+_MARATHON_PATIENCE = 300.0  # it may run under emulation
+_POLL, _SLOW_POLL = 0.01, 0.1
+_TIMEOUT = 2.0
 _EXCERPT_LINES = 8
 _TAIL_BYTES = 32_768
-_GLOG_PREFIX = re.compile(r"^([IWEF])\d{4} [\d:.]+ +\d+ [\w.]+:\d+\] ")
-_NOISE = re.compile(r"^\s+@ |^\*\*\* |^WARNING: Logging before|^\s*$")
+_GLOG_PREFIX = re.compile(r"^([IWEF])\d{4,8} [\d:.]+ +\d+ [\w.]+:\d+\] ")
+_ROUTINE = re.compile(r"I\d{4,8} |\[?[\d :,-]+.{,20}\b(INFO|DEBUG)\b")
+_NOISE = re.compile(r"^\s+(@|at|\.\.\.) |^\*\*\* |^WARNING: Logging before|^\s*$")
 
 
-def wait_until_usable(plan: Plan, driver: Driver) -> None:
-    with closing(Endpoint(plan.master.name, driver.url(plan.master.address), 2.0)) as master:
-        fewest, deadline = len(plan.nodes) + 1, 0.0
+def wait_until_usable(plan: Plan, driver: Driver, reporter: Reporter) -> None:
+    everyone = [node.name for node in plan.nodes]
+    with closing(Leader(plan, everyone, driver.url, _TIMEOUT, patience=0)) as master:
+        fewest, progress_at = len(plan.nodes) + 1, 0.0
         while True:
-            late = _late_nodes(plan, master)
+            late = _late_nodes(plan, driver, master)
             alive = driver.running()
             for node in plan.nodes:
                 if node.name not in alive:
                     raise _failure(f"{node.name} died as it started.", node, driver)
             if not late:
                 return
+            only_marathon = late[0].role == "marathon"
             if len(late) < fewest:
-                fewest, deadline = len(late), time.monotonic() + PATIENCE
-            if time.monotonic() > deadline:
-                what = f"{late[0].name} is running, but was not ready after {PATIENCE:g} s."
+                fewest, progress_at = len(late), time.monotonic()
+                if only_marathon:
+                    reporter.note("Mesos is ready. Waiting for Marathon.")
+            patience = _MARATHON_PATIENCE if only_marathon else PATIENCE
+            if time.monotonic() > progress_at + patience:
+                what = f"{late[0].name} is running, but was not ready after {patience:g} s."
                 raise _failure(what, late[0], driver, "If it hangs, `meslab down` ends it.")
-            time.sleep(_POLL * (1 + len(plan.nodes) / 10))
+            time.sleep(_SLOW_POLL if only_marathon else _POLL * (1 + len(plan.nodes) / 10))
 
 
-def _late_nodes(plan: Plan, master: Endpoint) -> list[Node]:
+def _late_nodes(plan: Plan, driver: Driver, master: Endpoint) -> list[Node]:
     try:
         registered = registered_agents(master)
     except (UnreachableError, RefusedError):  # its routes appear a moment after its port
@@ -51,7 +62,15 @@ def _late_nodes(plan: Plan, master: Endpoint) -> list[Node]:
             _check_resources(node, agent)
         else:
             late.append(node)
+    if plan.marathon and (late or not _has_subscribed(driver.url(plan.marathon.address), master)):
+        late.append(plan.marathon)
     return late
+
+
+def _has_subscribed(url: str, master: Endpoint) -> bool:
+    with suppress(UnreachableError, RefusedError), closing(Marathon(url, _TIMEOUT)) as marathon:
+        return is_subscribed(master, marathon.framework_id())
+    return False
 
 
 def _check_resources(node: Node, agent: RegisteredAgent) -> None:
@@ -74,5 +93,5 @@ def _failure(what: str, node: Node, driver: Driver, fix: str = "") -> MeslabErro
 def relevant_lines(log: str) -> list[str]:
     """The last lines that are more than routine, or else simply the last."""
     lines = [line for line in log.splitlines() if not _NOISE.search(line)]
-    grave = [line for line in lines if not re.match(r"I\d{4} ", line)]
+    grave = [line for line in lines if not _ROUTINE.match(line)]
     return [_GLOG_PREFIX.sub("", line)[:500] for line in (grave or lines)[-_EXCERPT_LINES:]]

@@ -59,25 +59,25 @@ def bring_up(spec: Spec, reporter: Reporter, retain: bool) -> Cluster:
         if intent.missing(intent.preview(reporter.warn)):  # which also refuses bad input
             if intent.why_this_driver:
                 reporter.note(f"Using the {intent.spec.driver} driver. {intent.why_this_driver}")
-            intent.driver.prepare(intent.spec, reporter)
+            intent = intent.prepared(reporter)
         with intent.plan(warn=lambda repeated: None) as plan:
             record = Record(spec.name, intent.spec.driver, intent.spec.model_dump(), plan)
             if intent.existing:
                 _revive(intent, record, store, reporter)
             else:
-                _create(intent.driver, record, store, retain)
+                _create(intent.driver, record, store, retain, reporter)
     for line in _shortcomings(spec, intent):
         reporter.note(line)
     return Cluster(record, reporter, created=not intent.existing)
 
 
-def _create(driver: Driver, record: Record, store: Store, retain: bool) -> None:
+def _create(driver: Driver, record: Record, store: Store, retain: bool, reporter: Reporter) -> None:
     driver.remove()  # what is left of a namesake whose state was deleted
     store.forget_kept_logs()
     try:
         store.write(record)  # first, so that a crash at any later moment leaves a known cluster
         driver.start(record.plan, record.plan.nodes)
-        wait_until_usable(record.plan, driver)
+        wait_until_usable(record.plan, driver, reporter)
     except BaseException as error:
         if retain:
             outcome = f"The cluster was kept. `meslab down --name {store.name}` removes it."
@@ -102,7 +102,10 @@ def _revive(intent: Intent, record: Record, store: Store, reporter: Reporter) ->
     dead = intent.missing(record.plan)
     if not dead:
         reporter.note(f"The cluster {store.name!r} is already running.")
-        wait_until_usable(record.plan, intent.driver)
+        intent.driver.start(
+            record.plan, []
+        )  # for what reaches it, which may have died with a login
+        wait_until_usable(record.plan, intent.driver, reporter)
         return
     reporter.note(f"Restarting {', '.join(node.name for node in dead)}.")
     intent.driver.stop(dead)
@@ -110,7 +113,7 @@ def _revive(intent: Intent, record: Record, store: Store, reporter: Reporter) ->
     store.write(record)
     try:
         intent.driver.start(record.plan, dead)
-        wait_until_usable(record.plan, intent.driver)
+        wait_until_usable(record.plan, intent.driver, reporter)
     except BaseException:
         intent.driver.stop(dead)
         raise
@@ -135,6 +138,7 @@ def _shortcomings(asked: Spec, intent: Intent) -> list[str]:
     lines = []
     if best in _FALLBACKS and any(mine.gpu_mode == "auto" and got.gpus for mine, got in groups):
         lines.append(f"GPUs are {best}: {_FALLBACKS[best]}. {abilities.gpu_limit}")
-    if asked.marathon is None and not abilities.marathon:
-        lines.append(abilities.elsewhere)
+    if asked.marathon is None and not intent.spec.marathon:
+        why = abilities.elsewhere or "It was started without. For one, `meslab down` comes first."
+        lines.append(f"This cluster has no Marathon. {why}")
     return lines

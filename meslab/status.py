@@ -4,8 +4,10 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import groupby
 
-from meslab.clients.endpoint import Endpoint, UnreachableError
-from meslab.clients.master import RegisteredAgent, registered_agents
+from meslab.clients.endpoint import RefusedError, UnreachableError
+from meslab.clients.leader import ELECTION, Leader
+from meslab.clients.marathon import Marathon
+from meslab.clients.master import RegisteredAgent, is_subscribed, registered_agents
 from meslab.drivers.base import Driver
 from meslab.plan.model import Node, Plan
 from meslab.spec.resource import Resource, totals
@@ -36,29 +38,66 @@ class Agent:
 
 
 @dataclass(frozen=True)
+class Master:
+    name: str
+    url: str
+    state: str
+    """`leading`; `stopped`; or `standby`, if it is alive but does not answer as the leader."""
+
+
+@dataclass(frozen=True)
 class Status:
     state: str
     """`running`; `stopped`, if no node is alive; or `degraded`."""
+    master_url: str
+    """The leader's, if there is one."""
     master_state: str
     """`running`, `stopped` or `unresponsive`."""
+    masters: list[Master]
+    marathon_url: str | None
+    marathon_state: str | None
+    """`running`; `stopped`; or `unsubscribed`, if it is alive but cannot run apps yet."""
     agents: list[Agent]
 
 
-def read_status(plan: Plan, driver: Driver) -> Status:
+def read_status(plan: Plan, driver: Driver, patience: float = ELECTION) -> Status:
+    """`patience` is how long to wait for an election."""
     alive = driver.running()
-    registered, master_state = {}, "stopped"
-    # If the master is dead, whatever answers on its port is a stranger.
-    if plan.master.name in alive:
-        master_state = "unresponsive"
-        master = Endpoint(plan.master.name, driver.url(plan.master.address), _TIMEOUT)
-        with suppress(UnreachableError), closing(master):
-            registered, master_state = registered_agents(master), "running"
+    registered, leader, marathon_state = {}, None, None
+    if plan.marathon:
+        marathon_state = "unsubscribed" if plan.marathon.name in alive else "stopped"
+    with (
+        suppress(UnreachableError, RefusedError),
+        closing(Leader(plan, alive, driver.url, _TIMEOUT, patience)) as master,
+    ):
+        registered, leader = registered_agents(master), master.name
+        if plan.marathon and plan.marathon.name in alive:
+            with closing(Marathon(driver.url(plan.marathon.address), _TIMEOUT)) as marathon:
+                if is_subscribed(master, marathon.framework_id()):
+                    marathon_state = "running"
+    masters = [_master(node, driver.url(node.address), alive, leader) for node in plan.masters]
     agents = [
         _agent(node, driver.url(node.address), node.name in alive, registered.get(node.address))
         for node in plan.agents
     ]
-    whole = {master_state, *(agent.state for agent in agents)} == {"running"}
-    return Status("running" if whole else "degraded" if alive else "stopped", master_state, agents)
+    any_master = any(each.state != "stopped" for each in masters)
+    master_state = "running" if leader else "unresponsive" if any_master else "stopped"
+    states = {master_state, marathon_state or "running", *(agent.state for agent in agents)}
+    whole = states == {"running"} and alive >= {node.name for node in plan.nodes}
+    return Status(
+        state="running" if whole else "degraded" if alive else "stopped",
+        master_url=next((each for each in masters if each.name == leader), masters[0]).url,
+        master_state=master_state,
+        masters=masters,
+        marathon_url=driver.url(plan.marathon.address) if plan.marathon else None,
+        marathon_state=marathon_state,
+        agents=agents,
+    )
+
+
+def _master(node: Node, url: str, alive: set[str], leader: str | None) -> Master:
+    state = "leading" if node.name == leader else "standby" if node.name in alive else "stopped"
+    return Master(node.name, url, state)
 
 
 def _agent(node: Node, url: str, alive: bool, seen: RegisteredAgent | None) -> Agent:

@@ -1,4 +1,5 @@
 import itertools
+import os
 import warnings
 
 import pytest
@@ -74,6 +75,13 @@ def docker(home):
     except DriverDownError as error:
         unavailable(f"{error.cause} As root, tests/lab/run starts one.")
     return "docker"
+
+
+@pytest.fixture(scope="session")
+def real_marathon(docker):
+    """It needs an image registry, or a build by hand, so even CI may skip it."""
+    if not os.environ.get("MESLAB_MARATHON_IMAGE"):
+        pytest.skip("MESLAB_MARATHON_IMAGE names no image")
 
 
 @pytest.fixture(scope="session", params=["embedded", pytest.param("docker", marks=ON_DOCKER)])

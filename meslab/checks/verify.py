@@ -3,8 +3,9 @@
 from contextlib import closing
 
 from meslab.checks.finding import Finding, overall
+from meslab.checks.marathon import check_marathon
 from meslab.checks.trial import judge, try_agent
-from meslab.clients.endpoint import Endpoint
+from meslab.clients.leader import Leader
 from meslab.clients.master import RegisteredAgent, registered_agents
 from meslab.drivers.base import Driver
 from meslab.errors import RESTART, MeslabError
@@ -20,7 +21,9 @@ def verify(plan: Plan, driver: Driver, reporter: Reporter) -> list[Finding]:
     try:
         registered = _registered(plan, driver)
     except MeslabError as error:
-        skipped = (Finding(each, "skip", "There is no master.") for each in _TASK_CHECKS)
+        skipped = (
+            Finding(each, "skip", "There is no master.") for each in (*_TASK_CHECKS, "marathon")
+        )
         return [Finding("resources", "fail", error.cause, error.fix), *skipped]
     found: dict[str, dict[str, Finding]] = {each: {} for each in ("resources", *_TASK_CHECKS)}
     with reporter.activity("Trying each agent with tasks.") as show:
@@ -28,17 +31,16 @@ def verify(plan: Plan, driver: Driver, reporter: Reporter) -> list[Finding]:
             show(node.name)
             for finding in _check_agent(plan, driver, node, registered.get(node.name)):
                 found[finding.id][node.name] = finding
-    return [
+    findings = [
         overall(by_agent) if by_agent else Finding(check, "skip", "No agent could be tried for it.")
         for check, by_agent in found.items()
     ]
+    return [*findings, check_marathon(plan, driver)]
 
 
 def _registered(plan: Plan, driver: Driver) -> dict[str, RegisteredAgent]:
     alive = driver.running()
-    if plan.master.name not in alive:
-        raise MeslabError("The master is not running.", RESTART)
-    with closing(Endpoint(plan.master.name, driver.url(plan.master.address))) as master:
+    with closing(Leader(plan, alive, driver.url)) as master:
         agents = registered_agents(master)
     found = ((node.name, agents.get(node.address)) for node in plan.agents if node.name in alive)
     return {name: agent for name, agent in found if agent and agent.active}
@@ -57,7 +59,7 @@ def _check_agent(
     if room.free != room.total or not room.total["cpus"] or not room.total["mem"]:
         detail = "It is in use or wholly reserved, so it was not tried."
         fix = "Verify when it is idle, and has unreserved cpus and memory."
-        return [resources, *(Finding(each, "warn", detail, fix) for each in _TASK_CHECKS)]
+        return [resources, Finding("tasks", "warn", detail, fix)]
     try:
         findings = judge(node, try_agent(plan, driver, node, int(room.total["gpus"])))
     except MeslabError as error:

@@ -57,12 +57,14 @@ def verify(
 
 
 def logs(
-    node: Annotated[str, typer.Argument(help="master, or an agent's name.")] = "master",
+    node: Annotated[
+        str, typer.Argument(metavar="NODE|APP", help="A node's name, or an app's id.")
+    ] = "master",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
     name: options.Name = None,
     debug: options.Debug = False,
 ) -> None:
-    """Print a node's log."""
+    """Print a node's log, or an app's output."""
     for piece in options.cluster_from(name).logs(node, follow=follow):
         sys.stdout.buffer.write(piece)
         sys.stdout.buffer.flush()

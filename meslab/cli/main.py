@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from meslab.cli import console, inspect, lifecycle, nodes, options, render, run
+from meslab.cli import apps, console, inspect, lifecycle, nodes, options, render, run
 from meslab.errors import MeslabError
 
 _TIME_TO_CLEAN_UP = 20.0
@@ -24,6 +24,9 @@ app = typer.Typer(
 app.command()(lifecycle.up)
 # Once the user's command has begun, its own options are not meslab's.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
+app.command()(apps.deploy)
+app.command()(apps.apps)
+app.command()(apps.undeploy)
 for command in inspect.status, inspect.ls, inspect.env, inspect.logs, inspect.verify:
     app.command()(command)
 app.command("exec")(nodes.execute)

@@ -27,15 +27,16 @@ def execute(
 
 
 def open_ui(name: options.Name = None, debug: options.Debug = False) -> None:
-    """Open Mesos's web UI in a browser."""
+    """Open the web UIs of Mesos and Marathon in a browser."""
     import webbrowser
 
     from meslab.clients.master import check_web_ui
 
-    url = options.cluster_from(name).master_url
-    check_web_ui(url)
-    show(url)
-    if not webbrowser.open(url):
+    cluster = options.cluster_from(name)
+    check_web_ui(cluster.master_url)
+    urls = list(filter(None, [cluster.master_url, cluster.marathon_url]))
+    show("\n".join(urls))
+    if not all(map(webbrowser.open, urls)):
         say("No browser could be started here.")
 
 

@@ -1,7 +1,6 @@
 """`run`."""
 
 import os
-import re
 import signal
 from collections import defaultdict
 from dataclasses import asdict
@@ -13,13 +12,12 @@ from typer import Argument, Option
 
 from meslab.cli import options
 from meslab.cli.console import say, show_json
+from meslab.cli.durations import timeout_seconds
 from meslab.errors import InputError
 
 if TYPE_CHECKING:
     from meslab.jobs.job import RunResult
 
-_DURATION = re.compile(r"(\d+\.?\d*|\.\d+) *(ms|s|secs?|m|mins?|h|hrs?|d|days?|)", re.A | re.I)
-_SECONDS = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86_400}
 _SHARE = "By default its GPUs' share of the agent."
 
 
@@ -45,7 +43,7 @@ def run(
     variables, megabytes, seconds = (
         dict(map(_variable, env or [])),
         _megabytes(mem),
-        _seconds(timeout),
+        timeout_seconds(timeout),
     )
     # Not sys.stdout's own buffer: Python aborts if a thread holds its lock at exit.
     stdout, stderr = (None if as_json else os.fdopen(fd, "wb", closefd=False) for fd in (1, 2))
@@ -101,12 +99,3 @@ def _megabytes(text: str | None) -> float | None:
     if size is None:
         raise InputError(f"--mem: {text!r} is not a size.", "Write megabytes, or as in 512M or 4G.")
     return size
-
-
-def _seconds(text: str | None) -> float | None:
-    if text is None:
-        return None
-    if not (duration := _DURATION.fullmatch(text.strip())):
-        raise InputError(f"--timeout: {text!r} is not a time.", "Write seconds, or as in 5m or 2h.")
-    unit = duration[2].lower()
-    return float(duration[1]) * _SECONDS[unit if unit == "ms" else unit[:1]]

@@ -2,12 +2,14 @@
 
 import json
 import shlex
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from meslab.cli.console import show, show_json, show_table
+from meslab.cli.console import say, show, show_json, show_table
 from meslab.errors import RESTART
 
 if TYPE_CHECKING:
+    from meslab.apps.overview import App
     from meslab.plan.model import Plan
 
 
@@ -17,7 +19,13 @@ def show_status(status: dict[str, Any], as_json: bool) -> None:
         return
     trouble = "" if status["master_state"] == "running" else f" ({status['master_state']})"
     show(f"Cluster {status['name']} is {status['state']}, on the {status['driver']} driver.")
-    show(f"Master: {status['master_url']}{trouble}\n")
+    show(f"Master: {status['master_url']}{trouble}")
+    if status["masters"][1:]:
+        show("  " + ", ".join(f"{each['name']} {each['state']}" for each in status["masters"]))
+    if status["marathon_url"]:
+        trouble = "" if status["marathon_state"] == "running" else f" ({status['marathon_state']})"
+        show(f"Marathon: {status['marathon_url']}{trouble}")
+    show("")
     show_table(
         ["AGENT", "STATE", "CPUS", "MEMORY (MB)", "GPUS", "GPU MODE"],
         [
@@ -54,10 +62,26 @@ def show_plan(plan: "Plan", as_json: bool) -> None:
     for node in plan.nodes:
         show(f"{node.name} ({node.role})")
         for name, value in node.flags.items():
-            show(f"  --{name}={shlex.quote(value)}")
+            show(f"  {'' if node.role == 'zookeeper' else '--'}{name}={shlex.quote(value)}")
         for name, granted in vars(node.container).items() if node.container else ():
             if granted:
                 show(f"  {name}: {json.dumps(granted, ensure_ascii=False)}")
+
+
+def show_apps(apps: "list[App]", as_json: bool) -> None:
+    if as_json:
+        show_json([asdict(app) for app in apps])
+        return
+    if not apps:
+        say("Nothing is deployed. `meslab deploy FILE` runs an app.")
+        return
+    rows = [
+        [app.id, app.state, f"{app.running}/{app.instances}", str(app.gpus), " ".join(app.urls)]
+        for app in apps
+    ]
+    show_table(["APP", "STATE", "RUNNING", "GPUS EACH", "URLS"], rows)
+    for app in filter(lambda app: app.reason, apps):
+        show(f"{app.id}{' ' if app.state == 'waiting' else ': '}{str(app.reason).rstrip('.')}.")
 
 
 def show_checks(report: dict[str, Any], as_json: bool) -> None:

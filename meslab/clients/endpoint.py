@@ -1,5 +1,6 @@
 """HTTP to one daemon. Proxies in the environment are for the outside, and are not used."""
 
+import json
 from typing import Any
 
 import urllib3
@@ -15,13 +16,23 @@ class UnreachableError(MeslabError):
     """The daemon gave no answer, or is not ready to."""
 
 
+class RedirectError(UnreachableError):
+    """A master that does not lead names the one that it takes to."""
+
+    def __init__(self, cause: str, location: str) -> None:
+        super().__init__(cause, "`meslab status` shows which masters are running.")
+        self.location = location
+
+
 class RefusedError(MeslabError):
-    def __init__(self, cause: str, status: int) -> None:
+    def __init__(self, cause: str, status: int, body: bytes) -> None:
         super().__init__(cause, "`meslab logs` may say more.")
-        self.status = status
+        self.status, self.body = status, body
 
 
 class Endpoint:
+    can_fail_over = False
+
     def __init__(self, name: str, url: str, timeout: float = TIMEOUT) -> None:
         self.name = name
         self.url = url
@@ -29,6 +40,12 @@ class Endpoint:
 
     def close(self) -> None:
         self._pool.clear()
+
+    def pinned(self) -> "Endpoint":
+        """The daemon that answered last, whoever leads later. It closes with this one."""
+        endpoint = Endpoint(self.name, self.url)
+        endpoint._pool = self._pool
+        return endpoint
 
     def get(self, path: str, /, **query: str) -> Json:
         return recordio.decode(self._request("GET", path, fields=query).data)
@@ -44,6 +61,12 @@ class Endpoint:
     ) -> urllib3.BaseHTTPResponse:
         body, headers = recordio.encode(call), recordio.HEADERS | (headers or {})
         return self._request("POST", path, body=body, headers=headers, **options)
+
+    def send(self, method: str, path: str, body: object = None) -> Any:
+        """Any JSON, both ways. The answer is None if it has no body."""
+        content = {} if body is None else {"body": json.dumps(body).encode()}
+        data = self._request(method, path, headers=recordio.HEADERS, **content).data
+        return json.loads(data) if data else None
 
     def operator(self, kind: str, arguments: Json | None = None) -> Json:
         """A call of the v1 operator API."""
@@ -61,6 +84,10 @@ class Endpoint:
         if response.status < 300:
             return response
         reason = response.data.decode(errors="replace").strip() or response.reason
-        if response.status == 503:
+        if response.status == 307:
+            raise RedirectError(f"{self.name} does not lead.", response.headers["Location"])
+        if response.status in (502, 503):
             raise UnreachableError(f"{self.name} is not ready: {reason}.", fix)
-        raise RefusedError(f"{self.name} refused a request: {reason}.", response.status)
+        raise RefusedError(
+            f"{self.name} refused a request: {reason}.", response.status, response.data
+        )

@@ -1,16 +1,23 @@
 """Reads a task's files through its agent."""
 
+from contextlib import suppress
+
 from meslab import recordio
 from meslab.clients.endpoint import Endpoint, RefusedError
 
 
 class SandboxFile:
-    def __init__(self, agent: Endpoint, framework_id: str, task_id: str, name: str) -> None:
-        self._agent = agent
-        self._path = f"/frameworks/{framework_id}/executors/{task_id}/runs/latest/{name}"
+    def __init__(self, agent: Endpoint, path: str) -> None:
+        self._agent, self._path = agent, path
         self._offset = 0
         self.exists = False
         """As of the last read."""
+
+    def tail(self, size: int) -> bytes:
+        with suppress(RefusedError):
+            end = self._agent.get("/files/read", path=self._path, offset="-1")["offset"]
+            self._offset = max(end - size, 0)
+        return b"".join(iter(self.read, b""))
 
     def read(self) -> bytes:
         """The next piece, which is empty if there is no more just now."""

@@ -70,7 +70,11 @@ class Driver(ABC):
 
     @abstractmethod
     def prepare(self, spec: Spec, reporter: Reporter) -> None:
-        """Gets what nodes need to start: downloads, images, machines."""
+        """Gets what nodes need to start: downloads, images, machines.
+
+        The spec is as the user gave it. What that leaves open and cannot be had is no error, and
+        `abilities` lacks it from then on.
+        """
 
     @abstractmethod
     def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
@@ -105,8 +109,8 @@ class Driver(ABC):
         """Where tasks reach the user's machine."""
 
     @abstractmethod
-    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> list[str]:
-        """Hands an image, or an archive of images, to the agents. Returns the names they know."""
+    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> dict[str, str]:
+        """Hands an image, or an archive of images, to the agents. Returns each name's digest."""
 
     @abstractmethod
     def harness(self, plan: Plan, command: Command) -> AbstractContextManager[Harness]:

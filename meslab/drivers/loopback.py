@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from meslab.errors import MeslabError
 from meslab.plan.build import ports_needed
 from meslab.plan.facts import Ports
-from meslab.plan.ports import block_candidates, daemon_candidates
+from meslab.plan.ports import block_candidates, daemon_candidates, usual_marathon_port
 from meslab.spec.model import Spec
 from meslab.spec.values import Ranges
 
@@ -42,6 +42,8 @@ def claim_ports(spec: Spec, promised: Ranges) -> Iterator[Ports]:
             return True
 
         daemon_count, block_count = ports_needed(spec)
+        usual = usual_marathon_port(spec)
+        marathon = usual if usual and claim(Ranges(((usual, usual),))) else None
         free = (port for port in daemon_candidates(spec) if claim(Ranges(((port, port),))))
         daemons = tuple(itertools.islice(free, daemon_count))
         blocks = tuple(itertools.islice(filter(claim, block_candidates(spec)), block_count))
@@ -50,7 +52,7 @@ def claim_ports(spec: Spec, promised: Ranges) -> Iterator[Ports]:
                 f"This machine has too few free ports for {daemon_count} nodes and their tasks.",
                 "Use fewer agents, or remove a cluster that `meslab ls` shows.",
             )
-        yield Ports(daemons, blocks)
+        yield Ports(daemons, blocks, marathon)
 
 
 def _binds(probe: socket.socket, port: int) -> bool:

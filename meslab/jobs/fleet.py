@@ -1,10 +1,11 @@
 """A cluster's agents, as a job sees them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from meslab.clients.endpoint import Endpoint
+from meslab.clients.leader import Leader
 from meslab.clients.master import registered_agents
+from meslab.drivers.base import Driver
 from meslab.jobs import placement
 from meslab.jobs.job import Job
 from meslab.plan.model import Plan
@@ -12,6 +13,7 @@ from meslab.plan.model import Plan
 
 @dataclass(frozen=True)
 class Member:
+    id: str
     name: str
     endpoint: Endpoint
     capacity: placement.Capacity
@@ -19,10 +21,10 @@ class Member:
 
 
 class Fleet:
-    def __init__(self, plan: Plan, url: Callable[[tuple[str, int]], str]) -> None:
-        self.master = Endpoint(plan.master.name, url(plan.master.address))
+    def __init__(self, plan: Plan, driver: Driver) -> None:
+        self.master = Leader(plan, driver.running(), driver.url)
         self._plan = plan
-        self._url = url
+        self._url = driver.url
         self._members: dict[str, Member] = {}
 
     def close(self) -> None:
@@ -43,7 +45,7 @@ class Fleet:
             known = self._members.get(agent.id)
             endpoint = known.endpoint if known else Endpoint(name, self._url(agent.address))
             capacity = placement.capacity(agent.total, agent.used)
-            self._members[agent.id] = Member(name, endpoint, capacity, agent.active)
+            self._members[agent.id] = Member(agent.id, name, endpoint, capacity, agent.active)
         return [self._members[agent.id] for agent in agents if agent.active]
 
     def candidates(self, job: Job) -> list[placement.Capacity]:

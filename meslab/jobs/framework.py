@@ -102,9 +102,21 @@ class Framework:
                 self._inbox.put(partial(self._on_offers, event["offers"].get("offers", [])))
             elif event["type"] == "UPDATE":
                 self._inbox.put(partial(self._on_status, event["update"]["status"]))
+            elif event["type"] == "SUBSCRIBED":
+                self._inbox.put(self._on_new_leader)
             elif event["type"] == "ERROR":
                 why = f"The master removed the job: {event['error']['message']}."
         self._inbox.put(partial(self._abandon, why))
+
+    def _on_new_leader(self) -> None:
+        """Calls to the old one may have been lost."""
+        self._fleet.refresh()  # which waits for the agents, who know the tasks
+        unfinished = [{"value": task.id} for task in self._launched.values() if not task.ending]
+        for task_id in unfinished:
+            if self._stopped_for:
+                self._scheduler.call("KILL", task_id=task_id)
+        if unfinished:
+            self._scheduler.call("RECONCILE", tasks=[{"task_id": each} for each in unfinished])
 
     def _on_offers(self, offers: list[Json]) -> None:
         sized = [(placement.unreserved(map(from_json, each["resources"])), each) for each in offers]
@@ -145,23 +157,27 @@ class Framework:
             self._scheduler.call("ACKNOWLEDGE", **receipt)
 
     def _advance(self, task: Task, status: Json) -> None:
-        if self._deserves_another_try(status) and not self._stopped_for:
+        if self._deserves_another_try(task, status) and not self._stopped_for:
             self._pending.appendleft(self._launched.pop(task.id).index)
             self._scheduler.call("REVIVE")
             return
+        if status.get("reason") == "REASON_RECONCILIATION" and status["state"] != "TASK_LOST":
+            return  # it lacks the exit code. The agent sends the whole update again.
         task.container_id = status.get("container_status", {}).get("container_id")
         if status["state"] not in UNFINISHED:
             killed = self._stopped_for if status["state"] == "TASK_KILLED" else None
             task.end(killed or ending_of(status, task.agent.name, task.mem))
         self._follow(task)
 
-    def _deserves_another_try(self, status: Json) -> bool:
+    def _deserves_another_try(self, task: Task, status: Json) -> bool:
         """Mesos offers a removed framework's GPUs at once, before its tasks have let go of them."""
         if re.search(r"Requested \d+ gpus but only", status.get("message", "")):
             self._gpus_late_since = self._gpus_late_since or time.monotonic()
             return time.monotonic() - self._gpus_late_since < _GPU_PATIENCE
         if status["state"] == "TASK_RUNNING":
             self._gpus_late_since = 0.0
+        if status.get("reason") == "REASON_RECONCILIATION":  # its launch went with the old leader
+            return status["state"] == "TASK_LOST" and not task.followed
         return status.get("reason") == "REASON_INVALID_OFFERS"
 
     def _follow(self, task: Task) -> None:
@@ -170,7 +186,11 @@ class Framework:
             threading.Thread(target=self._read_output, args=(task,), daemon=True).start()
 
     def _read_output(self, task: Task) -> None:
-        file = partial(SandboxFile, task.agent.endpoint, self._scheduler.framework_id, task.id)
+        sandbox = f"/frameworks/{self._scheduler.framework_id}/executors/{task.id}/runs/latest"
+
+        def file(name: str) -> SandboxFile:
+            return SandboxFile(task.agent.endpoint, f"{sandbox}/{name}")
+
         stdout, stderr = file("stdout"), file(self._harness.stderr)
         try:
             if not follow([(stdout, task.stdout), (stderr, task.stderr)], task.ended):

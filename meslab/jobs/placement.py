@@ -87,9 +87,20 @@ def explain_wait(job: Job, agents: Sequence[Capacity]) -> str | None:
     return _shortage(job, agents, free=True)[1]
 
 
+def explain_shortage(needed: Amounts, available: Sequence[Amounts], free: bool) -> str | None:
+    """For amounts that are the same on every agent. None if one has them."""
+    if any(not _short_of(needed, each) for each in available):
+        return None
+    return _first_to_lack([(needed, each) for each in available], free)[1]
+
+
 def _shortage(job: Job, agents: Sequence[Capacity], free: bool) -> tuple[str, str]:
+    pairs = [(_least(job, agent.total), agent.free if free else agent.total) for agent in agents]
+    return _first_to_lack(pairs, free)
+
+
+def _first_to_lack(left: list[tuple[Amounts, Amounts]], free: bool) -> tuple[str, str]:
     """The resource that rules out the last agents, and a sentence on it."""
-    left = [(_least(job, agent.total), agent.free if free else agent.total) for agent in agents]
     which = "one agent"
     for name in _UNITS:
         enough = [(least, has) for least, has in left if has[name] >= least[name]]

@@ -25,9 +25,7 @@ def framework_for(
     workdir: Path | None = None,
     image: str | None = None,
 ) -> Iterator[Framework]:
-    if plan.master.name not in driver.running():
-        raise MeslabError(f"The master of the cluster {driver.cluster!r} is not running.", RESTART)
-    with closing(Fleet(plan, driver.url)) as fleet:
+    with closing(Fleet(plan, driver)) as fleet:
         if not fleet.candidates(job):  # before an image is pulled for nothing
             raise MeslabError(fleet.explain_no_candidate(job), RESTART)
         if image:

@@ -26,18 +26,17 @@ _V1_RULES = ["c 4:0 rwm", "c 4:1 rwm", "c 10:200 rwm"]
 _NEEDED_BY_NODES = (NODES_FOLDER, TOOLS_FOLDER, "/usr/bin", "/usr/lib", "/dev", "/proc", "/sys")
 
 
-def hostname(name: str) -> str:
-    """Nodes resolve it to each other. A browser resolves it to loopback, where the ports are."""
-    return f"{name}.localhost"
-
-
-def master_container(spec: Spec, name: str) -> Container:
+def plain_container(
+    spec: Spec, name: str, environment: dict[str, str], restarts: bool = False
+) -> Container:
+    """For a node that needs no privilege."""
     return Container(
         base_image=str(spec.images.base),
         volumes={name: f"{NODES_FOLDER}/{name}"},
-        environment=dict(NO_CARDS),
+        environment=NO_CARDS | environment,
         cap_drop=["ALL"],
         security_opt=["no-new-privileges"],
+        restarts=restarts,
     )
 
 

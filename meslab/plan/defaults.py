@@ -28,11 +28,15 @@ def fill_in(spec: Spec, abilities: Abilities) -> Spec:
             group, count, None if on_cards and mode == abilities.gpu_modes[0] else DEFAULT_GPUS
         )
         groups.append(group.model_copy(update=filled | {"gpus": gpus}))
+    marathon = abilities.marathon if spec.marathon is None else spec.marathon
     return spec.model_copy(
         update={
             "driver": abilities.driver,
-            "marathon": abilities.marathon if spec.marathon is None else spec.marathon,
-            "images": Images(base=spec.images.base or abilities.base_image),
+            "marathon": marathon,
+            "images": Images(
+                base=spec.images.base or abilities.base_image,
+                marathon=spec.images.marathon or (abilities.marathon_image if marathon else None),
+            ),
             "agents": _divide_cards(groups, abilities.cards),
         }
     )
@@ -40,12 +44,14 @@ def fill_in(spec: Spec, abilities: Abilities) -> Spec:
 
 def _check_driver(spec: Spec, abilities: Abilities) -> None:
     if spec.marathon and not abilities.marathon:
-        raise _lacks(abilities, "Marathon", "Leave out 'marathon: true'.")
+        raise _lacks(abilities, "Marathon", f"Leave out 'marathon: true'. {abilities.elsewhere}")
     if spec.masters > 1 and not abilities.many_masters:
-        raise _lacks(abilities, f"ZooKeeper, which {spec.masters} masters need", "Use one master.")
+        raise _lacks(
+            abilities, f"ZooKeeper, which {spec.masters} masters need", "Use the docker driver."
+        )
     if abilities.base_image:
         return
-    if spec.images.base:
+    if spec.images != Images():
         raise _lacks(abilities, "images", "Leave out 'images', or use the docker driver.")
     for mount in spec.mounts:
         if mount.target != mount.source or mount.read_only:

@@ -25,6 +25,7 @@ class Abilities:
     cards: int = 0
     base_image: str | None = None
     """The default, if nodes are containers."""
+    marathon_image: str | None = None
     provisional: bool = False
     """Whether `prepare` may bring cards to light."""
 
@@ -89,3 +90,5 @@ class Ports:
 
     daemons: tuple[int, ...]
     blocks: tuple[Ranges, ...]
+    marathon: int | None = None
+    """Its usual one, if that can be had."""

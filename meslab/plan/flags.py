@@ -1,8 +1,9 @@
 """The flags that meslab chooses, and how they meet the user's."""
 
 from meslab.errors import InputError
-from meslab.plan.container import NODES_FOLDER, hostname
+from meslab.plan.container import NODES_FOLDER
 from meslab.plan.facts import HostFacts, ProcessFacts
+from meslab.plan.model import hostname
 
 MASTER_DEFAULTS = {
     # A stock master hides GPU agents from frameworks that lack the GPU_RESOURCES capability.
@@ -40,6 +41,7 @@ _OLD_NAMES = {
 }
 
 _NEED_CREDENTIALS = ("authenticate_http_readonly", "authenticate_http_readwrite")
+_HIDE_MARATHON = ("http_credentials", "disable_http", "http_address")
 
 
 def placement_flags(host: HostFacts, name: str, port: int) -> dict[str, str]:
@@ -84,9 +86,10 @@ def combine(
                 f"meslab sets the {role}'s flag {name!r} itself, so it cannot be {value!r}.",
                 "Take it out of the spec. `meslab render plan` shows its value.",
             )
-        if name in _NEED_CREDENTIALS and value in ("true", "1"):
+        locks = name in _NEED_CREDENTIALS and value in ("true", "1")
+        if locks or (role == "marathon" and name in _HIDE_MARATHON):
             raise InputError(
-                f"The {role}'s flag {name!r} would lock meslab out, since it has no credentials.",
+                f"The {role}'s flag {name!r} would lock meslab out.",
                 "Take it out of the spec.",
             )
     return fixed | defaults | users

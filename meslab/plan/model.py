@@ -9,6 +9,18 @@ from meslab.spec.attributes import Attribute, parse_attributes
 from meslab.spec.resource import Resource
 from meslab.spec.resources import parse_resources
 
+_PORT_FLAGS = {"zookeeper": "clientPort", "marathon": "http_port"}
+
+
+def hostname(name: str) -> str:
+    """Containers resolve it to each other. A browser takes it for loopback, where ports are."""
+    return f"{name}.localhost"
+
+
+def _marathon_words(name: str, value: str) -> list[str]:
+    switches = {"true": [f"--{name}"], "false": [f"--disable_{name}"]}
+    return switches.get(value, [f"--{name}", value])
+
 
 class Bind(TypedDict):
     source: str
@@ -20,8 +32,8 @@ class Bind(TypedDict):
 class Container:
     """What a node needs of an engine. Fields are named as in a compose file, where it has them."""
 
-    base_image: str
-    """What the node image is built on."""
+    base_image: str | None
+    """What the node image is built on. None for a node that has an `image` of its own."""
     volumes: dict[str, str]
     """The cluster's volumes that it mounts, by name, with their paths."""
     environment: dict[str, str] = field(default_factory=dict)
@@ -34,6 +46,11 @@ class Container:
     cards: list[str] = field(default_factory=list)
     """The names by which the engine knows this node's cards."""
     card_access: CardAccess | None = None
+    image: str | None = None
+    platform: str | None = None
+    open_files: int | None = None
+    restarts: bool = False
+    """Whether the engine starts it again when it fails, as it does on losing ZooKeeper."""
 
 
 @dataclass(frozen=True)
@@ -41,18 +58,22 @@ class Node:
     """One daemon, described in full."""
 
     name: str
-    role: Literal["master", "agent"]
+    role: Literal["master", "agent", "zookeeper", "marathon"]
     flags: dict[str, str]
     container: Container | None = None
 
     @property
     def address(self) -> tuple[str, int]:
         """Where other nodes reach it. The user's machine goes through Driver.url."""
-        return self.flags["hostname"], int(self.flags["port"])
+        port = int(self.flags[_PORT_FLAGS.get(self.role, "port")])
+        return self.flags.get("hostname") or hostname(self.name), port
 
     @property
     def arguments(self) -> list[str]:
-        return [f"--{name}={value}" for name, value in self.flags.items()]
+        if self.role == "marathon":
+            return [word for flag in self.flags.items() for word in _marathon_words(*flag)]
+        dashes = "" if self.role == "zookeeper" else "--"
+        return [f"{dashes}{name}={value}" for name, value in self.flags.items()]
 
     @property
     def resources(self) -> list[Resource]:
@@ -77,7 +98,16 @@ class Plan:
 
     @property
     def master(self) -> Node:
-        return next(node for node in self.nodes if node.role == "master")
+        """The first, which need not lead."""
+        return self.masters[0]
+
+    @property
+    def masters(self) -> list[Node]:
+        return [node for node in self.nodes if node.role == "master"]
+
+    @property
+    def marathon(self) -> Node | None:
+        return next((node for node in self.nodes if node.role == "marathon"), None)
 
     @property
     def agents(self) -> list[Node]:

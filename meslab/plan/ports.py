@@ -12,6 +12,7 @@ from meslab.spec.resource import Resource
 from meslab.spec.values import Ranges
 
 MESOS_PORT = 5050
+MARATHON_PORT = 8080
 BLOCK_SIZE = 100
 # All lie below 32768, where Linux starts to hand out ports to outgoing connections.
 _DAEMON_PORTS = range(5100, 10_000)
@@ -24,6 +25,11 @@ def daemon_candidates(spec: Spec) -> Iterator[int]:
     named = named_ports(spec)
     ports = itertools.chain(usual, _DAEMON_PORTS)
     return iter(sorted(ports, key=lambda port: port in named))
+
+
+def usual_marathon_port(spec: Spec) -> int | None:
+    wanted = spec.marathon and spec.name == DEFAULT_NAME and MARATHON_PORT not in named_ports(spec)
+    return MARATHON_PORT if wanted else None
 
 
 def block_candidates(spec: Spec) -> Iterator[Ranges]:

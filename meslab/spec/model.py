@@ -116,6 +116,7 @@ class AgentGroup(_Section):
 
 class Images(_Section):
     base: Annotated[str, AfterValidator(check_image)] | None = None
+    marathon: Annotated[str, AfterValidator(check_image)] | None = None
 
 
 class Spec(_Section):
@@ -126,6 +127,7 @@ class Spec(_Section):
     marathon: bool | None = None
     agents: list[AgentGroup] = Field(default_factory=lambda: [AgentGroup()])
     master_flags: Flags = {}
+    marathon_flags: Flags = {}
     images: Images = Images()
     mounts: Annotated[list[Mount], BeforeValidator(_as_list)] = []
 

@@ -16,7 +16,16 @@ from tests.support.observe import eventually, listens, state
 
 @pytest.fixture
 def up(driver, name):
-    return ["up", "--driver", driver, "--gpu-mode", NO_CARDS[driver], "--name", name]
+    return [
+        "up",
+        "--no-marathon",
+        "--driver",
+        driver,
+        "--gpu-mode",
+        NO_CARDS[driver],
+        "--name",
+        name,
+    ]
 
 
 def stop_nodes(name, *nodes):
@@ -83,14 +92,18 @@ def test_verify_passes_and_then_fails_without_an_agent(up, name):
 
 
 def test_an_old_handle_does_not_reach_the_cluster_that_has_its_ports_now(driver, name):
-    old = meslab.up(name=name, driver=driver, agents=1)
+    old = meslab.up(marathon=False, name=name, driver=driver, agents=1)
     url = old.master_url
     old.down()
-    with meslab.up(name=f"{name}-2", driver=driver, agents=0) as stranger:
+    with meslab.up(marathon=False, name=f"{name}-2", driver=driver, agents=0) as stranger:
         assert stranger.master_url == url
         with pytest.raises(meslab.MeslabError, match="not running"):
             old.run(["true"])
-        assert meslab.up(name=name, driver=driver, agents=1).master_url == old.master_url != url
+        assert (
+            meslab.up(marathon=False, name=name, driver=driver, agents=1).master_url
+            == old.master_url
+            != url
+        )
 
 
 def test_env_and_logs(up, name):
@@ -108,8 +121,10 @@ def test_env_and_logs(up, name):
 
 
 def test_clusters_side_by_side_share_no_port_and_go_one_by_one(driver, name):
-    with meslab.up(name=name, driver=driver, gpu_mode=NO_CARDS[driver]) as one:
-        with meslab.up(name=f"{name}-2", driver=driver, gpu_mode=NO_CARDS[driver]) as two:
+    with meslab.up(marathon=False, name=name, driver=driver, gpu_mode=NO_CARDS[driver]) as one:
+        with meslab.up(
+            marathon=False, name=f"{name}-2", driver=driver, gpu_mode=NO_CARDS[driver]
+        ) as two:
             agents = one.agents + two.agents
             assert len({one.master_url, two.master_url, *(agent.url for agent in agents)}) == 6
             assert len({agent.resources["ports"] for agent in agents}) == 4
@@ -192,8 +207,8 @@ def test_ls_and_down_work_without_the_state(up, name, home, damage):
 
 
 def test_a_with_block_removes_only_the_cluster_that_it_created(driver, name):
-    with meslab.up(name=name, driver=driver, agents=1) as cluster:
-        with meslab.connect(name), meslab.up(name=name, driver=driver, agents=1):
+    with meslab.up(marathon=False, name=name, driver=driver, agents=1) as cluster:
+        with meslab.connect(name), meslab.up(marathon=False, name=name, driver=driver, agents=1):
             pass
         assert listens(cluster.master_url)
     eventually(lambda: not listens(cluster.master_url))

@@ -13,7 +13,7 @@ from tests.support.server import serving
 
 def test_a_framework_that_knows_nothing_of_gpus_runs_a_task_on_a_gpu_agent(driver, name):
     """Its client, mesoshttp, is a third party's."""
-    with meslab.up(name=name, driver=driver, agents=1, gpus=1) as cluster:
+    with meslab.up(marathon=False, name=name, driver=driver, agents=1, gpus=1) as cluster:
         client = MesosClient([cluster.master_url], max_reconnect=1)
         calls, states, launched = [], queue.SimpleQueue(), []
 
@@ -46,7 +46,7 @@ def test_a_framework_that_knows_nothing_of_gpus_runs_a_task_on_a_gpu_agent(drive
 
 
 def test_a_scheduler_on_the_host_serves_its_own_executor(driver, name):
-    with meslab.up(name=name, driver=driver, agents=1) as cluster:
+    with meslab.up(marathon=False, name=name, driver=driver, agents=1) as cluster:
         address = cluster.env()["MESLAB_HOST_ADDRESS"]
         with serving(DATA, address) as server:
             uri = {"value": f"{server.url}/executor", "executable": True}

@@ -19,7 +19,7 @@ UNTIL_RELEASED = "until [ -e release ]; do sleep 0.05; done"
 @pytest.fixture(scope="module")
 def shared(driver):
     group = {"count": 2, "resources": "cpus:4;mem:2048;gpus:2", "gpu_mode": NO_CARDS[driver]}
-    with meslab.up({"agents": group}, name="runs", driver=driver) as up:
+    with meslab.up({"agents": group}, marathon=False, name="runs", driver=driver) as up:
         yield up
 
 

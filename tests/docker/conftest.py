@@ -17,14 +17,18 @@ def start(docker, name):
         defaults = {} if spec and "agents" in spec else {"agents": 1, "gpu_mode": "virtual"}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", meslab.MeslabWarning)
-            return meslab.up(spec, name=name, driver="docker", **defaults | options)
+            return meslab.up(
+                spec, name=name, driver="docker", **defaults | {"marathon": False} | options
+            )
 
     return start
 
 
 @pytest.fixture(scope="module")
 def cluster(docker):
-    with meslab.up(name="shared", driver="docker", agents=2, gpus=2, gpu_mode="virtual") as up:
+    with meslab.up(
+        marathon=False, name="shared", driver="docker", agents=2, gpus=2, gpu_mode="virtual"
+    ) as up:
         yield up
 
 

@@ -91,9 +91,14 @@ def devices_of(cluster, node):
 
 def test_cards_without_the_toolkit_get_the_fix(driver_files, name):
     fix = "Install nvidia-container-toolkit"
-    assert fix in meslab_cli("up", "--name", name, "--gpu-mode", "nvidia", expect=2).stderr
+    assert (
+        fix
+        in meslab_cli(
+            "up", "--no-marathon", "--name", name, "--gpu-mode", "nvidia", expect=2
+        ).stderr
+    )
     assert made_for(name) == []
-    result = meslab_cli("up", "--name", name, "--agents", 1)
+    result = meslab_cli("up", "--no-marathon", "--name", name, "--agents", 1)
     assert fix in result.stderr
     assert "virtual (no card)" in result.stdout
 
@@ -106,10 +111,10 @@ def way(request, driver_files, tmp_path_factory):
 
 class TestWithTheToolkit:
     def test_the_default_is_one_agent_with_every_card(self, way, name, image):
-        cluster = meslab.up(name=name)
+        cluster = meslab.up(marathon=False, name=name)
         [agent] = cluster.agents
         assert (agent.gpu_mode, agent.fenced, agent.resources["gpus"]) == ("nvidia", True, 4)
-        assert {check["status"] for check in cluster.verify()["checks"]} == {"ok"}
+        assert {check["status"] for check in cluster.verify()["checks"][:-1]} == {"ok"}
         settings = container(name, "agent-1").attrs["HostConfig"]
         asked = settings["Runtime"], *(each["Driver"] for each in settings["DeviceRequests"] or [])
         assert (
@@ -126,7 +131,7 @@ class TestWithTheToolkit:
             {"name": "big", "count": 2, "gpu_devices": [3, CARDS[2]["uuid"]]},
             {"name": "virtual", "gpus": 1, "gpu_mode": "virtual"},
         ]
-        cluster = meslab.up({"agents": groups}, name=name)
+        cluster = meslab.up({"agents": groups}, marathon=False, name=name)
         devices = [devices_of(cluster, agent.name) for agent in cluster.agents]
         assert devices == [["302"], ["301"], ["303"], ["1000"]]
         assert cluster.agents[1].attributes == {
@@ -135,13 +140,15 @@ class TestWithTheToolkit:
         }
 
     def test_more_cards_than_there_are(self, way, name):
-        message = meslab_cli("up", "--name", name, "--agents", 2, "--gpus", 3, expect=2).stderr
+        message = meslab_cli(
+            "up", "--no-marathon", "--name", name, "--agents", 2, "--gpus", 3, expect=2
+        ).stderr
         assert "ask for 6 cards in all, and the host has 4" in message
         assert meslab_json("ls", "--name", name) == []
 
     def test_compose_asks_for_the_same_cards(self, way, name, compose):
         Path("meslab.yaml").write_text("agents: {gpu_devices: '1,2'}")
-        meslab_cli("render", "compose", "--name", name, "--output", "out")
+        meslab_cli("render", "compose", "--no-marathon", "--name", name, "--output", "out")
         try:
             compose("up", "--detach")
             report = compose("exec", "-T", "agent-1", "nvidia-smi")

@@ -25,7 +25,9 @@ def agents(url, count):
 
 def write(name, gpus):
     shutil.rmtree("out", ignore_errors=True)
-    meslab_cli("render", "compose", "--name", name, "--gpus", gpus, "--output", "out")
+    meslab_cli(
+        "render", "compose", "--no-marathon", "--name", name, "--gpus", gpus, "--output", "out"
+    )
 
 
 def test_the_file_builds_and_runs_the_same_plan_without_meslab(compose, name):
@@ -38,7 +40,9 @@ def test_the_file_builds_and_runs_the_same_plan_without_meslab(compose, name):
         "agents": {"count": 1, "gpu_mode": "virtual", "flags": {"frameworks_home": "/${HOME}$x"}},
     }
     Path("meslab.yaml").write_text(yaml.safe_dump(spec))
-    master, agent = meslab_json("render", "plan", "--name", name, "--gpus", 1)["nodes"]
+    master, agent = meslab_json("render", "plan", "--no-marathon", "--name", name, "--gpus", 1)[
+        "nodes"
+    ]
     url, agent_url = (f"http://127.0.0.1:{node['flags']['port']}" for node in (master, agent))
     write(name, gpus=1)
     try:

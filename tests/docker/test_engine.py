@@ -4,6 +4,7 @@ import os
 import pty
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import urllib3
 import meslab
 from meslab.drivers.docker.engine import Engine
 from meslab.drivers.docker.node_image import default_base, node_image_name
+from meslab.drivers.loopback import is_free
 from tests.support.cli import COMMAND, finish, meslab_cli, meslab_json, spawn
 from tests.support.engine import client, container, engine_stopped, made_for
 from tests.support.observe import eventually, state
@@ -36,6 +38,23 @@ def test_the_web_uis_sandbox_links_are_the_same_inside_and_outside(cluster):
         assert urllib3.request("GET", f"http://127.0.0.1:{port}/state").json()["id"] == agent["id"]
         inside = cluster.exec("master", ["bash", "-c", f": < /dev/tcp/{host}/{port}"])
         assert inside.exit_code == 0
+
+
+def test_a_tasks_port_is_reached_from_the_host(cluster):
+    ports = {
+        agent.name: agent.resources["ports"].strip("[]").split("-") for agent in cluster.agents
+    }
+    port = int(ports["agent-2"][1])
+    serve = f"""perl -MIO::Socket::INET -e '
+        $server = IO::Socket::INET->new(LocalPort => {port}, Listen => 1); $| = 1; print "on\\n";
+        $client = $server->accept; print $client scalar reverse scalar <$client>'"""
+    server = spawn("exec", "--name", cluster.name, "agent-2", "--", "sh", "-c", serve)
+    assert server.stdout.readline() == "on\n"
+    eventually(lambda: not is_free(port))
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"abc\n")
+        assert connection.makefile().read() == "\ncba"
+    finish(server)
 
 
 def test_exec_lends_a_terminal(cluster):
@@ -69,7 +88,7 @@ def test_down_without_the_state_folder_removes_all_that_is_labelled_and_no_more(
 @pytest.mark.parametrize("things", [1, 4, 6])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_up_leaves_nothing(docker, name, number, things):
-    process = spawn("up", "--name", name, "--agents", 3)
+    process = spawn("up", "--no-marathon", "--name", name, "--agents", 3)
     eventually(lambda: len(made_for(name)) >= things)
     process.send_signal(number)
     finish(process, 130 if number == signal.SIGINT else -number)
@@ -107,7 +126,9 @@ def test_a_context_is_followed_and_a_cluster_stays_with_its_engine(lab, name, mo
         for context, address in ("lab", host), ("other", "unix:///nowhere"):
             subprocess.run(["docker", "context", "create", context, f"--docker=host={address}"])
         subprocess.run(["docker", "context", "use", "lab"], check=True)
-        assert meslab_json("up", "--name", name, "--agents", 1)["driver"] == "docker"
+        assert (
+            meslab_json("up", "--no-marathon", "--name", name, "--agents", 1)["driver"] == "docker"
+        )
         subprocess.run(["docker", "context", "use", "other"], check=True)
         meslab_cli("run", "--name", name, "true")
         meslab_cli("down", "--name", name)
@@ -117,7 +138,7 @@ def test_a_context_is_followed_and_a_cluster_stays_with_its_engine(lab, name, mo
 def test_an_engine_that_publishes_on_another_loopback_is_reached_through_its_api(lab, name):
     script = """
         ip link set lo up
-        "$@" up --name $0 --agents 1 >&2
+        "$@" up --no-marathon --name $0 --agents 1 >&2
         "$@" run --name $0 --gpus 1 -- seq 100000 | tail -n 1
         "$@" run --name $0 --gpus 2 -- sh -c 'echo on; sleep 600' > started &
         until [ -s started ]; do sleep 0.1; done; kill -9 $!
@@ -133,7 +154,7 @@ def test_an_engine_without_root_counts_its_gpus_and_says_why(docker, name, monke
     """The engine is an ordinary one, so this shows only that agents do without cgroups."""
     monkeypatch.setattr(Engine, "is_rootless", True)
     caplog.set_level("INFO", "meslab")
-    cluster = meslab.up(name=name, agents=1)
+    cluster = meslab.up(marathon=False, name=name, agents=1)
     assert "GPUs are counted" in caplog.text
     assert "is rootless" in caplog.text
     assert cluster.run("echo hi > file", gpus=1, workdir=".").exit_code == 0

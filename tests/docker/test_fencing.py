@@ -52,7 +52,9 @@ def test_another_frameworks_task_is_fenced_whatever_user_it_names(cluster):
 
 
 def test_status_and_up_say_that_the_gpus_are_not_real(docker, name):
-    result = meslab_cli("up", "--name", name, "--agents", 1, "--gpu-mode", "virtual")
+    result = meslab_cli(
+        "up", "--no-marathon", "--name", name, "--agents", 1, "--gpu-mode", "virtual"
+    )
     assert "on the docker driver" in result.stdout
     assert "virtual (no card)" in result.stdout
 
@@ -60,7 +62,7 @@ def test_status_and_up_say_that_the_gpus_are_not_real(docker, name):
 def test_verify_passes_with_more_gpus_than_it_starts_tasks(start):
     assert statuses(start(gpus=10).verify()) == {
         **dict.fromkeys(["resources", "tasks", "gpu-fencing", "no-gpu-task", "queueing"], "ok"),
-        "cuda": "skip",
+        **{"cuda": "skip", "marathon": "skip"},
     }
 
 

@@ -53,7 +53,7 @@ def test_mounts_are_in_every_task_of_run(docker, name, image, user, with_image):
         os.chown(folder, user, -1)
     Path("lab/my $data/input").write_text("read\n")
     Path("lab/meslab.yaml").write_text("agents: 1\nmounts: ['my $data:/data:ro', ./out]")
-    cluster = meslab.up("lab/meslab.yaml", name=name)
+    cluster = meslab.up("lab/meslab.yaml", marathon=False, name=name)
     script = f"cat /data/input > '{Path.cwd()}/lab/out/copy'; echo > /data/input"
     result = cluster.run(script, image=image if with_image else None)
     assert "Read-only" in result.stderr
@@ -63,5 +63,8 @@ def test_mounts_are_in_every_task_of_run(docker, name, image, user, with_image):
 
 def test_a_mount_that_does_not_exist_is_refused_before_anything_starts(docker, name):
     Path("meslab.yaml").write_text("mounts: [absent:/data]")
-    assert "absent does not exist" in meslab_cli("up", "--name", name, expect=2).stderr
+    assert (
+        "absent does not exist"
+        in meslab_cli("up", "--no-marathon", "--name", name, expect=2).stderr
+    )
     assert made_for(name) == []

@@ -10,7 +10,7 @@ from tests.support.engine import build, client, made_for
 
 def up_on(base, name, expect=0):
     Path("meslab.yaml").write_text(f"images: {{base: '{base}'}}\nagents: 1")
-    return meslab_cli("up", "--name", name, expect=expect).stderr
+    return meslab_cli("up", "--no-marathon", "--name", name, expect=expect).stderr
 
 
 def test_it_is_built_once_and_again_when_its_base_changes(docker, name):

@@ -6,7 +6,7 @@ import yaml
 from meslab.drivers.docker.node_image import PUBLISHED_BASE, compose_folder
 from tests.support.cli import meslab_cli
 
-DEFAULT_BASE = {"MESLAB_BASE_IMAGE": ""}
+DEFAULT_BASE = {"MESLAB_BASE_IMAGE": "", "MESLAB_MARATHON_IMAGE": ""}
 
 
 def test_the_checked_in_file_is_the_default_for_any_host():

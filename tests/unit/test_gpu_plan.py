@@ -28,7 +28,7 @@ def plan_for(
         is_rootless=kind == "rootless", remaps_users=kind == "userns", is_wsl=kind == "wsl"
     )
     abilities = abilities_of(engine, Survey(nvidia, "It has no card."))
-    spec = fill_in(load_spec(spec, options, print), abilities)
+    spec = fill_in(load_spec(spec, {"marathon": False} | options, print), abilities)
     host = HostFacts(8, 17_408, None, kind in ("", "wsl"), EngineFacts(cgroups, nvidia))
     return build_plan(spec, host, first_ports(spec), print)
 

@@ -1,6 +1,7 @@
 """Which GPU modes an engine allows, and why no better ones."""
 
 from meslab.drivers.docker.engine import Engine
+from meslab.drivers.docker.marathon_image import default_marathon
 from meslab.drivers.docker.node_image import default_base
 from meslab.drivers.docker.survey import Survey
 from meslab.plan.facts import Abilities
@@ -19,7 +20,7 @@ def grants_root(engine: Engine) -> bool:
     return not engine.is_rootless and not engine.remaps_users
 
 
-def abilities_of(engine: Engine, survey: Survey) -> Abilities:
+def abilities_of(engine: Engine, survey: Survey, why_no_marathon: str = "") -> Abilities:
     modes: tuple[str, ...]
     if not grants_root(engine):
         modes = ("counted",)
@@ -35,9 +36,10 @@ def abilities_of(engine: Engine, survey: Survey) -> Abilities:
     return Abilities(
         driver="docker",
         gpu_modes=modes,
-        marathon=False,
-        many_masters=False,
-        elsewhere="No driver has Marathon yet.",
+        marathon=not why_no_marathon,
+        many_masters=True,
+        elsewhere=why_no_marathon,
+        marathon_image=default_marathon(),
         gpu_limit=limit,
         cards=len(survey.nvidia.cards) if survey.nvidia else 0,
         base_image=default_base(),

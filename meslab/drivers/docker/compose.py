@@ -6,12 +6,13 @@ from typing import Any
 
 import yaml
 
-from meslab.drivers.docker.containers import container_of
-from meslab.drivers.docker.node_image import build_files, compose_folder, node_image_name
+from meslab.drivers.docker.containers import command_of, container_of, image_of
+from meslab.drivers.docker.node_image import build_files, compose_folder
 from meslab.drivers.loopback import LOOPBACK
 from meslab.errors import InputError
 from meslab.plan.container import LOG_OPTIONS, SECCOMP_PROFILE
 from meslab.plan.model import Container, Node, Plan
+from meslab.plan.ports import task_ports
 from meslab.recordio import Json
 
 _HEADING = "# Written by `meslab render compose`. Start it with: docker compose up --detach\n"
@@ -46,17 +47,23 @@ def _service(plan: Plan, node: Node, folder: str) -> Json:
     profile = f"seccomp={folder}/{_PROFILE}"
     volumes = [f"{name}:{path}" for name, path in container.volumes.items()]
     first = node is plan.master  # the others use the image that it builds
+    spans = (
+        [f"{low}-{high}" for low, high in task_ports(Plan((node,))).spans] if plan.marathon else []
+    )
     service = {
-        "image": node_image_name(container.base_image),
+        "image": image_of(node),
+        "platform": container.platform,
         "build": first and {"context": folder, "args": {"BASE": container.base_image}},
-        "pull_policy": "never",
-        "depends_on": not first and [plan.master.name],
-        "command": [node.role, *node.arguments],
+        "pull_policy": not container.image and "never",
+        "depends_on": _needed_by(plan, node),
+        "command": command_of(node),
         "hostname": hostname,
         "networks": {"default": {"aliases": [hostname]}},
-        "ports": [f"{LOOPBACK}:{port}:{port}"],
+        "ports": [f"{LOOPBACK}:{each}:{each}" for each in (port, *spans)],
         "volumes": [*volumes, *({"type": "bind", **bind} for bind in container.binds)],
         "environment": container.environment,
+        "restart": container.restarts and "on-failure",
+        "ulimits": container.open_files and {"nofile": container.open_files},
         "init": True,
         "cgroup": "private",
         "cap_add": container.cap_add,
@@ -68,6 +75,12 @@ def _service(plan: Plan, node: Node, folder: str) -> Json:
         "logging": {"driver": "json-file", "options": LOG_OPTIONS},
     }
     return {key: value for key, value in service.items() if value}
+
+
+def _needed_by(plan: Plan, node: Node) -> list[str]:
+    """Mesos looks a name up once, and the engine's DNS has no node that is not yet up."""
+    text = " ".join(node.flags.get(name, "") for name in ("master", "zk"))
+    return [each.name for each in plan.nodes if "{}:{}".format(*each.address) in text]
 
 
 def _cards(container: Container) -> Json:

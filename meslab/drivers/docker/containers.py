@@ -5,19 +5,31 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from docker.types import DeviceRequest, Mount
+from docker.types import DeviceRequest, Mount, Ulimit
 
 from meslab.drivers.docker import marks
 from meslab.drivers.docker.engine import Engine
-from meslab.drivers.docker.node_image import compose_folder
+from meslab.drivers.docker.node_image import compose_folder, node_image_name
 from meslab.drivers.loopback import LOOPBACK
 from meslab.plan.container import LOG_OPTIONS, SECCOMP_PROFILE
 from meslab.plan.facts import CardAccess
 from meslab.plan.model import Container, Node, Plan
+from meslab.plan.ports import task_ports
 from meslab.recordio import Json
 
 SETTINGS = "meslab.settings"
 """A label with a digest of the rest, which tells whether a stopped container is still right."""
+TASK_PORTS = "meslab.task-ports"
+
+
+def image_of(node: Node) -> str:
+    container = container_of(node)
+    return container.image or node_image_name(str(container.base_image))
+
+
+def command_of(node: Node) -> list[str]:
+    """The node image's entrypoint takes the role first."""
+    return node.arguments if container_of(node).image else [node.role, *node.arguments]
 
 
 def container_of(node: Node) -> Container:
@@ -37,19 +49,26 @@ def card_options(access: CardAccess | None, cards: list[str]) -> dict[str, Any]:
 
 
 def settings_for(
-    engine: Engine, own: marks.Marks, plan: Plan, node: Node, image: str, ips: Mapping[str, str]
+    engine: Engine, own: marks.Marks, plan: Plan, node: Node, ips: Mapping[str, str]
 ) -> Json:
     """The arguments of create_container."""
     api, container, (hostname, port) = engine.api, container_of(node), node.address
     profile = "seccomp=" + (compose_folder() / SECCOMP_PROFILE.partition("=")[2]).read_text()
     volumes = [Mount(path, own.name(name)) for name, path in container.volumes.items()]
+    files = container.open_files
     host_config = api.create_host_config(
         init=True,
         cgroupns="private",
         network_mode=own.network,
         port_bindings={port: (LOOPBACK, port)},
-        # An agent looks its master up once, and the engine's DNS has no node that is not yet up.
-        extra_hosts={plan.master.address[0]: ips[plan.master.name]},
+        # Mesos looks a name up once, and the engine's DNS has no node that is not yet up.
+        extra_hosts={
+            each.address[0]: ips[each.name]
+            for each in plan.nodes
+            if each.role != "agent" and each is not node
+        },
+        restart_policy={"Name": "on-failure"} if container.restarts else None,
+        ulimits=[Ulimit(name="nofile", soft=files, hard=files)] if files else None,
         log_config={"type": "json-file", "config": LOG_OPTIONS},
         mounts=volumes + [Mount(type="bind", **bind) for bind in container.binds],
         security_opt=[profile if o == SECCOMP_PROFILE else o for o in container.security_opt],
@@ -62,8 +81,9 @@ def settings_for(
     endpoint = api.create_endpoint_config(aliases=[hostname], ipv4_address=ips[node.name])
     settings = {
         "name": own.name(node.name),
-        "image": image,
-        "command": [node.role, *node.arguments],
+        "image": image_of(node),
+        "platform": container.platform,
+        "command": command_of(node),
         "hostname": hostname,
         "environment": container.environment,
         "ports": [port],
@@ -72,4 +92,7 @@ def settings_for(
         "networking_config": api.create_networking_config({own.network: endpoint}),
     }
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
-    return settings | {"labels": own.labels | {marks.NODE: node.name, SETTINGS: digest}}
+    spans = json.dumps(task_ports(Plan((node,))).spans)
+    return settings | {
+        "labels": own.labels | {marks.NODE: node.name, SETTINGS: digest, TASK_PORTS: spans}
+    }

@@ -16,9 +16,10 @@ from meslab.drivers.docker.abilities import abilities_of, grants_root
 from meslab.drivers.docker.containers import container_of
 from meslab.drivers.docker.engine import Engine, chosen_engine
 from meslab.drivers.docker.harness import harness_for
+from meslab.drivers.docker.marathon_image import default_marathon, ensure_marathon
 from meslab.drivers.docker.node_image import default_base, ensure_node_image
 from meslab.drivers.docker.nodes import Nodes
-from meslab.drivers.docker.relay import relay_free_ports
+from meslab.drivers.docker.reach import relay_what_is_missing
 from meslab.drivers.docker.streams import execute
 from meslab.drivers.docker.survey import Survey, Surveyor
 from meslab.drivers.docker.task_images import ImageLoader
@@ -43,6 +44,7 @@ class DockerDriver(Driver):
         self._own = marks.Marks(cluster)
         self._memory = memory.EngineMemory(cluster)
         self._survey: Survey | None = None
+        self._why_no_marathon = ""
 
     @cached_property
     def _engine(self) -> Engine:
@@ -79,7 +81,7 @@ class DockerDriver(Driver):
                 raise DriverDownError(
                     "The Docker engine runs Windows containers.", "Switch it to Linux containers."
                 )
-            return abilities_of(self._engine, self._cards(spec))
+            return abilities_of(self._engine, self._cards(spec), self._why_no_marathon)
 
     def facts(self, spec: Spec) -> HostFacts:
         engine = self._engine
@@ -117,6 +119,14 @@ class DockerDriver(Driver):
     def prepare(self, spec: Spec, reporter: Reporter) -> None:
         with self._engine.explaining():
             ensure_node_image(self._engine, spec.images.base or default_base(), reporter)
+            try:
+                if spec.marathon is not False:
+                    image = spec.images.marathon or default_marathon()
+                    ensure_marathon(self._engine, image, self._own.labels, reporter)
+            except MeslabError as error:
+                if spec.marathon:
+                    raise
+                self._why_no_marathon = f"{error.cause.rstrip('.')}. {error.fix}"
         if self._survey and self._survey.provisional:
             self._survey = None
 
@@ -124,6 +134,7 @@ class DockerDriver(Driver):
         with self._nodes() as containers:
             self._memory.write(self._engine.variables)
             containers.start(plan, nodes)
+            relay_what_is_missing(self._engine, containers.containers().values(), None)
 
     def running(self) -> set[str]:
         with self._nodes() as containers:
@@ -157,21 +168,14 @@ class DockerDriver(Driver):
     def url(self, address: tuple[str, int]) -> str:
         if is_free(address[1]):
             with suppress(DriverDownError), self._nodes() as containers:
-                if not self._engine.is_on_this_mac:  # whose forwarder may only be slow
-                    published = {
-                        port["PrivatePort"]: each["Id"]
-                        for each in containers.containers().values()
-                        for port in each["Ports"]
-                        if "PublicPort" in port
-                    }
-                    relay_free_ports(self._engine, published)
+                relay_what_is_missing(self._engine, containers.containers().values(), address[1])
         return f"http://{LOOPBACK}:{address[1]}"
 
     def host_address(self) -> str:
         with self._engine.explaining():
             return network.host_address(self._engine, self._own)
 
-    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> list[str]:
+    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> dict[str, str]:
         able = [node for node in plan.agents if "image_providers" in node.flags]
         if not able:
             raise InputError(
@@ -200,7 +204,7 @@ class DockerDriver(Driver):
         with self._nodes() as containers:
             if command.workdir:
                 check_target(str(command.workdir), "--workdir")
-                image = containers.containers(stopped_too=True)[plan.master.name]["ImageID"]
+                image = containers.containers(stopped_too=True)[plan.agents[0].name]["ImageID"]
                 sharing = shared_folder(self._engine, self._own, image, command.workdir)
             with sharing as folder_socket:
                 yield harness_for(command, folder_socket, binds, self._engine.is_rootless)

@@ -12,7 +12,6 @@ from meslab.drivers.docker.containers import SETTINGS, container_of, settings_fo
 from meslab.drivers.docker.engine import Engine
 from meslab.drivers.docker.marks import NODE, Marks
 from meslab.drivers.docker.network import ensure_network, remove_networks
-from meslab.drivers.docker.node_image import node_image_name
 from meslab.errors import MeslabError
 from meslab.plan.model import Node, Plan
 from meslab.recordio import Json
@@ -29,7 +28,8 @@ class Nodes:
         self._engine, self._api, self._own = engine, engine.api, own
 
     def containers(self, stopped_too: bool = False) -> dict[str, Json]:
-        found = self._api.containers(all=stopped_too, filters=self._own.filter)
+        alive = {} if stopped_too else {"status": ["running", "paused"]}  # and not "restarting"
+        found = self._api.containers(all=True, filters=self._own.filter | alive)
         return {each["Labels"][NODE]: each for each in found if NODE in each["Labels"]}
 
     def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
@@ -37,14 +37,12 @@ class Nodes:
         _for_each(volumes, lambda name: self._api.create_volume(name, labels=self._own.labels))
         [ips] = _for_each([plan], partial(ensure_network, self._engine, self._own))
         existing = self.containers(stopped_too=True)
-        name = node_image_name(container_of(plan.master).base_image)
-        image = self._api.inspect_image(name)["Id"]
 
         def start(node: Node) -> None:
-            settings = settings_for(self._engine, self._own, plan, node, name, ips)
+            settings = settings_for(self._engine, self._own, plan, node, ips)
             old = existing.get(node.name)
             try:
-                if not old or not self._is_reusable(old, settings, image):
+                if not old or not self._is_reusable(old, settings):
                     self._remove_container(settings["name"])
                     self._api.create_container(**settings)
                 self._api.start(settings["name"])
@@ -54,12 +52,12 @@ class Nodes:
 
         _for_each(nodes, start)
 
-    def _is_reusable(self, old: Json, settings: Json, image: str) -> bool:
+    def _is_reusable(self, old: Json, settings: Json) -> bool:
         """A container that is used again keeps its log. It cannot outlive its network."""
         joined = old["NetworkSettings"]["Networks"].get(self._own.network, {}).get("NetworkID")
         return bool(
             old["Labels"].get(SETTINGS) == settings["labels"][SETTINGS]
-            and old["ImageID"] == image
+            and old["ImageID"] == self._api.inspect_image(settings["image"])["Id"]
             and joined == self._api.inspect_network(self._own.network)["Id"]
         )
 

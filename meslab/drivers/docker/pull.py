@@ -16,11 +16,13 @@ def find_image(engine: Engine, name: str) -> Json | None:
     return image
 
 
-def find_or_pull(engine: Engine, name: str, reporter: Reporter, way_round: str) -> Json:
+def find_or_pull(
+    engine: Engine, name: str, reporter: Reporter, way_round: str, platform: str | None = None
+) -> Json:
     if image := find_image(engine, name):
         return image
     try:
-        problem = _pull(engine, name, reporter)
+        problem = _pull(engine, name, platform, reporter)
     except APIError as error:
         problem = error.explanation
     if problem or not (image := find_image(engine, name)):
@@ -28,9 +30,9 @@ def find_or_pull(engine: Engine, name: str, reporter: Reporter, way_round: str) 
     return image
 
 
-def _pull(engine: Engine, name: str, reporter: Reporter) -> str | None:
+def _pull(engine: Engine, name: str, platform: str | None, reporter: Reporter) -> str | None:
     """Returns the engine's complaint, which may come in the midst of its progress."""
-    events = engine.api.pull(name, stream=True, decode=True)
+    events = engine.api.pull(name, platform=platform, stream=True, decode=True)
     received: dict[str, int] = {}
     with reporter.transfer(f"Pulling {name}", 0) as advance:
         for event in events:

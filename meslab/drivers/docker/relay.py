@@ -1,65 +1,88 @@
-"""Brings a cluster's ports to this machine, when the engine publishes them on another loopback.
+"""Brings to this machine's loopback the ports of a cluster that the engine does not put there.
 
-That is so for an engine on another machine, and for meslab in a container beside its engine. A
-process in the background listens here, and passes each connection through the engine's API. It
-drops a port when that node stops, and ends with the last.
+Those are the ports of tasks, since an engine spends a process and some time on each port that it
+publishes. With an engine on another machine they are the daemons' too. A process in the background
+listens here, and passes each connection through the engine's API. It drops a node's ports when that
+node stops, and ends with the last.
 """
 
 import json
 import os
+import resource
+import selectors
 import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 
 from meslab.drivers.docker.engine import Engine
 from meslab.drivers.docker.streams import STDOUT, start_command
 from meslab.drivers.loopback import LOOPBACK
 
+MOST_PORTS = 1024
+"""Of one node. Any further one is relayed once meslab gives out its URL."""
+
 _CONNECT = """
-exec 3<>"/dev/tcp/127.0.0.1/$0" 4<&0 || exit
+{ exec 3<>"/dev/tcp/$HOSTNAME/$0" || exec 3<>"/dev/tcp/127.0.0.1/$0"; } && exec 4<&0 || exit
 cat <&4 >&3 & cat <&3 & wait -n; kill $(jobs -p)
 """
+_OPEN_FILES = 10_240  # the most that macOS allows
 
 
-def relay_free_ports(engine: Engine, containers: Mapping[int, str]) -> None:
-    """Leaves alone each port that the engine, or an earlier relay, holds."""
-    with ExitStack() as bound:
-        listeners = {}
-        for port, container in containers.items():
+def start_relay(engine: Engine, ports: Mapping[str, Sequence[int]], wait: bool) -> None:
+    """`ports` are by container. One that something here holds already is left alone."""
+    # Through a shell that exits, so that the caller has no child left to reap.
+    in_background = ["/bin/sh", "-c", 'exec 3<&0; "$@" <&3 &', "sh"]
+    subprocess.run(
+        [*in_background, sys.executable, "-m", __name__],
+        input=json.dumps([engine.variables, ports]).encode(),
+        stdout=subprocess.PIPE if wait else subprocess.DEVNULL,  # closed once it listens
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+
+
+def _main() -> None:
+    variables, wanted = json.load(sys.stdin)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
+    engine = Engine(variables)
+    for container, ports in wanted.items():
+        if listeners := list(_listen(ports)):
+            threading.Thread(target=_serve, args=(engine, container, listeners)).start()
+    os.dup2(2, 1)
+
+
+def _listen(ports: Sequence[int]) -> Iterator[socket.socket]:
+    for port in ports:
+        with suppress(OSError):
+            yield socket.create_server((LOOPBACK, port))
+
+
+def _serve(engine: Engine, container: str, listeners: Sequence[socket.socket]) -> None:
+    stopped, while_running = socket.socketpair()
+
+    def await_stop() -> None:
+        with while_running:
+            engine.api.wait(container)
+
+    threading.Thread(target=await_stop, daemon=True).start()
+    with selectors.DefaultSelector() as selector:
+        for each in stopped, *listeners:
+            selector.register(each, selectors.EVENT_READ, each)
+        while (ready := selector.select()[0][0].data) is not stopped:
             with suppress(OSError):
-                listener = bound.enter_context(socket.create_server((LOOPBACK, port)))
-                listeners[listener.fileno()] = container
-        if listeners:
-            subprocess.run(
-                [sys.executable, "-m", __name__, json.dumps([engine.variables, listeners])],
-                pass_fds=list(listeners),
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,
-            )
-
-
-def _serve(engine: Engine, listener: socket.socket, container: str) -> None:
-    threading.Thread(target=_accept, args=(engine, listener, container), daemon=True).start()
-    try:
-        engine.api.wait(container)
-    finally:
-        listener.shutdown(socket.SHUT_RDWR)
+                arguments = engine, container, ready.accept()[0]
+                threading.Thread(target=_pass_on, args=arguments, daemon=True).start()
+    for listener in listeners:
         listener.close()
 
 
-def _accept(engine: Engine, listener: socket.socket, container: str) -> None:
-    while True:
-        client = listener.accept()[0]
-        threading.Thread(target=_pass_on, args=(engine, client, container), daemon=True).start()
-
-
-def _pass_on(engine: Engine, client: socket.socket, container: str) -> None:
+def _pass_on(engine: Engine, container: str, client: socket.socket) -> None:
     words = ["bash", "-c", _CONNECT, str(client.getsockname()[1])]
     with client, closing(start_command(engine, container, words, stdin=True)[1]) as attachment:
         client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -70,9 +93,5 @@ def _pass_on(engine: Engine, client: socket.socket, container: str) -> None:
         client.shutdown(socket.SHUT_RDWR)
 
 
-if __name__ == "__main__" and not os.fork():  # so that the caller has no child left to reap
-    variables, wanted = json.loads(sys.argv[1])
-    connection = Engine(variables)
-    for descriptor, name in wanted.items():
-        arguments = connection, socket.socket(fileno=int(descriptor)), name
-        threading.Thread(target=_serve, args=arguments).start()
+if __name__ == "__main__":
+    _main()

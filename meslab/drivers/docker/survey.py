@@ -1,15 +1,13 @@
 """Finds the NVIDIA cards on the engine's host, and the way in which the engine hands them out."""
 
 import subprocess
-from contextlib import suppress
 from dataclasses import dataclass
-
-from docker.errors import APIError
 
 from meslab.drivers.docker import nvidia_smi
 from meslab.drivers.docker.containers import card_options
 from meslab.drivers.docker.engine import Engine
 from meslab.drivers.docker.node_image import has_node_image, node_image_name
+from meslab.drivers.docker.throwaway import run_once
 from meslab.plan.container import NO_CARDS, card_environment
 from meslab.plan.facts import CardAccess, Nvidia
 
@@ -21,6 +19,7 @@ for vendor in $(grep -ls 0x10de /sys/bus/pci/devices/*/vendor); do
   if grep -q ^0x03 "${vendor%vendor}class"; then echo card; fi
 done
 """
+_SIGHTS = ("driver", "card")
 _NO_CARDS = "The engine's host has no NVIDIA card."
 _NO_DRIVER = (
     "The engine's host has an NVIDIA card, but NVIDIA's driver is not loaded. "
@@ -66,16 +65,14 @@ class Surveyor:
         if not has_node_image(engine, self._base):
             output = _run_here(nvidia_smi.QUERY) if engine.shares_our_kernel else ""
             return Survey(self._read(output, self._ways()[0]), _NOT_YET, provisional=True)
-        seen = self._run_there(_LOOK, None).split() if seen is None else seen
+        if seen is None:
+            seen = [word for word in self._run_there(_LOOK, None).split("\n") if word in _SIGHTS]
         return self._ask_for_cards(seen) if seen or offers_cards else Survey(None, _NO_CARDS)
 
     def _ask_for_cards(self, seen: list[str]) -> Survey:
         complaints = []
         for access in self._ways():
-            try:
-                output = self._run_there(nvidia_smi.QUERY, access)
-            except APIError as error:
-                output = str(error.explanation)
+            output = self._run_there(nvidia_smi.QUERY, access)
             if nvidia := self._read(output, access):
                 usable = self._engine.is_wsl or "/dev/nvidia-uvm" in nvidia.control_devices
                 return Survey(nvidia) if usable else Survey(None, _NO_UVM)
@@ -96,28 +93,10 @@ class Surveyor:
         return nvidia_smi.read_cards(output, access, known)
 
     def _run_there(self, script: str, access: CardAccess | None) -> str:
-        api = self._engine.api
         everything = [f"{nvidia_smi.CDI_KIND}=all" if access == "cdi" else "all"]
-        container = api.create_container(
-            node_image_name(self._base),
-            entrypoint=["/bin/sh", "-c", script],
-            environment=card_environment(access, everything) if access else NO_CARDS,
-            labels=self._labels,
-            host_config=api.create_host_config(
-                network_mode="none",
-                security_opt=["label=disable"],
-                log_config={"type": "json-file"},
-                **card_options(access, everything),
-            ),
-        )
-        try:
-            api.start(container)
-            api.wait(container, timeout=api.timeout)
-            output: bytes = api.logs(container)
-        finally:
-            with suppress(APIError):
-                api.remove_container(container, force=True, v=True)
-        return output.decode(errors="replace")
+        environment = card_environment(access, everything) if access else NO_CARDS
+        image, options = node_image_name(self._base), card_options(access, everything)
+        return run_once(self._engine, image, script, self._labels, environment, **options)
 
 
 def diagnose(seen: list[str], complaints: list[str]) -> str:

@@ -24,7 +24,8 @@ _STAGING = f"{SHARED_FOLDER}/staging"
 _WAY_ROUND = "Check its name and `docker login`, or bring it to the engine with `docker load`."
 _UNPACKING = 3600.0
 _ABSENT = "absent"
-# NAME.id is written last, when no agent has an older NAME.tar. It has the engine's id of that name.
+# NAME.id is written last, when no agent has an older NAME.tar. It has the engine's id of that
+# name, and the digest of what was loaded.
 _PACK = """
 mkdir -p "${2%/*}"; [ ! -e "$2.tar" ] || { echo replaced; rm -f "$2.id"; }
 tar -cf "$1.tar" -C "$1" .; mv "$1.tar" "$2.tar"
@@ -41,17 +42,18 @@ class ImageLoader:
         self._agents, self._reporter = agents, reporter
         self._run = partial(output_of, engine, container)
 
-    def load_by_name(self, name: str) -> list[str]:
+    def load_by_name(self, name: str) -> dict[str, str]:
         """Does nothing if it is loaded, unless the engine has a new image of that name."""
-        loaded = self._run('[ ! -e "$1.id" ] || cat "$1.id"', _path(name)).decode()
+        note = self._run('[ ! -e "$1.id" ] || cat "$1.id"', _path(name)).decode()
+        loaded, _, digest = note.partition(" ")
         if not loaded or self._id_on_engine(name) not in (loaded, _ABSENT):
             image = find_or_pull(self._engine, name, self._reporter, _WAY_ROUND)
             pieces = self._engine.api.get_image(image["Id"])
             with self._staged(name, pieces, image["Size"]) as [entry, *_]:
-                self._publish(name, entry, image["Id"])
-        return [name]
+                digest = self._publish(name, entry, image["Id"])
+        return {name: digest}
 
-    def load_archive(self, path: Path) -> list[str]:
+    def load_archive(self, path: Path) -> dict[str, str]:
         with path.open("rb") as file:
             pieces = iter(partial(file.read, 1 << 20), b"")
             with self._staged(path.name, pieces, path.stat().st_size) as entries:
@@ -60,9 +62,10 @@ class ImageLoader:
                     raise InputError(
                         f"The images in {path} have no names.", "Save one by its name, not its id."
                     )
-                for name, entry in named.items():
-                    self._publish(name, entry, self._id_on_engine(name))
-        return list(named)
+                return {
+                    name: self._publish(name, entry, self._id_on_engine(name))
+                    for name, entry in named.items()
+                }
 
     def _id_on_engine(self, name: str) -> str:
         image = find_image(self._engine, name)
@@ -86,8 +89,9 @@ class ImageLoader:
             with suppress(MeslabError, OSError):
                 self._run('rm -rf "$1" "$1.tar"', _STAGING)
 
-    def _publish(self, name: str, entry: Json, image_id: str) -> None:
+    def _publish(self, name: str, entry: Json, image_id: str) -> str:
         config = json.loads(self._run('cat "$1"', f"{_STAGING}/{entry['Config']}"))
+        digest = str(entry["Config"]).removesuffix(".json")[-64:]
         layout = old_layout(name, entry["Layers"], config)
         self._engine.api.put_archive(self._container, _STAGING, layout)
         paths = [f"{IMAGES_FOLDER}/{each}" for each in spellings(name)]
@@ -96,7 +100,8 @@ class ImageLoader:
                 with closing(Endpoint(agent, url, _UNPACKING)) as endpoint:
                     for spelling in spellings(name):
                         _read_anew(endpoint, spelling)
-        self._run('printf %s "$2" > "$1.id"', _path(name), image_id)
+        self._run('printf %s "$2" > "$1.id"', _path(name), f"{image_id} {digest}")
+        return digest
 
 
 def _path(name: str) -> str:

@@ -52,7 +52,7 @@ class EmbeddedDriver(Driver):
             gpu_modes=("counted",),
             marathon=False,
             many_masters=False,
-            elsewhere="Docker, with the docker driver, fences GPUs. No driver has Marathon yet.",
+            elsewhere="The docker driver, on a Docker engine, has both.",
         )
 
     def facts(self, spec: Spec) -> HostFacts:
@@ -128,7 +128,7 @@ class EmbeddedDriver(Driver):
     def host_address(self) -> str:
         return LOOPBACK
 
-    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> list[str]:
+    def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> dict[str, str]:
         raise InputError(
             "The embedded driver cannot run images.", "Start a cluster with --driver docker."
         )

@@ -1,0 +1,1 @@
+"""Marathon's apps, groups and pods: reading, checking, deploying and watching them."""

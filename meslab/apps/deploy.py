@@ -1,0 +1,83 @@
+"""`deploy` and `undeploy`."""
+
+import time
+from collections.abc import Sequence
+
+from meslab.apps import rules, watch
+from meslab.apps.definition import Definition, absolute_id
+from meslab.apps.overview import App, look
+from meslab.apps.site import Site
+from meslab.apps.tasks import marathons_tasks
+from meslab.errors import InputError, MeslabError, as_input
+from meslab.reporter import Reporter
+from meslab.spec.names import check_image
+
+_IMAGES_LABEL = "meslab.images"
+_OLD_ONES_FIRST = {"minimumHealthCapacity": 0, "maximumOverCapacity": 0}
+_REMOVAL = 120.0
+
+
+def deploy(
+    site: Site,
+    definitions: Sequence[Definition],
+    reporter: Reporter,
+    wait: bool,
+    timeout: float | None,
+) -> list[App]:
+    rules.check(definitions, reporter.warn, site.plan.agents)
+    services = [service for each in definitions for service in each.services()]
+    existing = look(site)
+    for service in services:
+        _load_images(site, service, reporter)
+        if service.id in existing and service.amounts()["gpus"]:
+            _free_gpus_first(service, reporter)
+    for each in definitions:
+        site.marathon.replace(each.kind, each.id, each.body)
+    ids = [service.id for service in services]
+    if wait:
+        return watch.Watch(site, ids, reporter).wait(timeout)
+    return [seen.app for service_id, seen in look(site).items() if service_id in ids]
+
+
+def _load_images(site: Site, service: Definition, reporter: Reporter) -> None:
+    """A label has their digests, so that Marathon takes a rebuilt image for a change."""
+    digests: dict[str, str] = {}
+    for image in service.images():
+        digests |= site.driver.load_image(
+            site.plan, as_input(check_image, image, service.id), reporter
+        )
+    if digests and isinstance(labels := service.body.setdefault("labels", {}), dict):
+        labels[_IMAGES_LABEL] = ",".join(digest[:12] for digest in digests.values())
+
+
+def _free_gpus_first(service: Definition, reporter: Reporter) -> None:
+    """By default a new task starts before the old one stops, and may wait for ever for its GPU."""
+    holder, key = service.body, "upgradeStrategy"
+    if service.kind == "pod":
+        holder, key = service.body.setdefault("scheduling", {}), "upgrade"
+    if isinstance(holder, dict) and key not in holder:
+        holder[key] = dict(_OLD_ONES_FIRST)
+        reporter.note(
+            f"{service.id} has no {key!r}, so old tasks free their GPUs before new ones start."
+        )
+
+
+def undeploy(site: Site, given: str) -> list[str]:
+    """Returns the ids of the apps and pods that it was or held, once their tasks have ended."""
+    path, existing = absolute_id(given), look(site)
+    doomed = [each for each in existing if f"{each}/".startswith(f"{path.rstrip('/')}/")]
+    if not site.marathon.remove(existing[path].app.kind if path in existing else "group", path):
+        others = f"There are {', '.join(existing)}." if existing else "Nothing is deployed."
+        raise InputError(f"There is no app, pod or group {path}.", others)
+    framework_id, deadline = site.marathon.framework_id() or "", time.monotonic() + _REMOVAL
+    while site.marathon.deploying() & set(doomed) or any(
+        task.belongs_to(each) and not task.has_ended
+        for task in marathons_tasks(site, framework_id)
+        for each in doomed
+    ):
+        if time.monotonic() > deadline:
+            raise MeslabError(
+                f"{path} is removed, but its tasks still run.", "See `meslab status`."
+            )
+        time.sleep(watch.POLL)
+    return doomed

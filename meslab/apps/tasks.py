@@ -1,0 +1,101 @@
+"""The Mesos tasks of an app or a pod, and their output."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from meslab.apps.site import Site
+from meslab.clients.endpoint import UnreachableError
+from meslab.clients.sandbox import SandboxFile
+from meslab.jobs.ending import UNFINISHED
+
+_MOST_TASKS = 1000
+_TAIL_BYTES, _TAIL_LINES = 16_384, 10
+_POLL = 0.3
+# What Mesos itself writes to a task's stderr when all is well.
+_ROUTINE = re.compile(
+    rb"^(I\d{4,8} [\d:.]+ +\d+ \w+\.cpp:\d+\]|WARNING: Logging before Init|Marked '/' as rslave"
+    rb"|Preparing rootfs at|Changing root to|Overwriting environment var|Executing pre-exec"
+    rb"|\[? ?-[-+]- \d+ | +[|\\]-[-+]- \d+ |[][] ?$).*\n",
+    re.M,
+)
+
+
+@dataclass(frozen=True)
+class AppTask:
+    id: str
+    state: str
+    agent_id: str
+    sandbox: str
+
+    def belongs_to(self, service_id: str) -> bool:
+        return self.id.startswith(service_id.strip("/").replace("/", "_") + ".instance-")
+
+    @property
+    def attempt(self) -> tuple[str, str]:
+        """Its instance, and which start of that instance. A pod's tasks share it."""
+        instance, *_, number = self.id.partition(".instance-")[2].split(".")
+        return instance, number
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state not in UNFINISHED
+
+    def file(self, site: Site, name: str) -> SandboxFile | None:
+        agent = site.fleet.member(self.agent_id)
+        return SandboxFile(agent.endpoint, f"{self.sandbox}/{name}") if agent else None
+
+
+def marathons_tasks(site: Site, framework_id: str) -> list[AppTask]:
+    """The newest first."""
+    found = site.fleet.master.get("/tasks", framework_id=framework_id, limit=str(_MOST_TASKS))
+    tasks = []
+    for task in found["tasks"]:
+        name, pod = task["id"], task.get("executor_id")
+        run = f"{pod}/runs/latest/tasks/{name}" if pod else f"{name}/runs/latest"
+        sandbox = f"/frameworks/{framework_id}/executors/{run}"
+        tasks.append(AppTask(name, task["state"], task["slave_id"], sandbox))
+    return tasks
+
+
+def tail_of_stderr(site: Site, task: AppTask) -> list[str]:
+    with suppress(UnreachableError):
+        if file := task.file(site, "stderr"):
+            text = _ROUTINE.sub(b"", file.tail(_TAIL_BYTES)).decode(errors="replace")
+            return text.strip().splitlines()[-_TAIL_LINES:]
+    return []
+
+
+def output(site: Site, service_id: str, follow: bool) -> Iterator[bytes]:
+    """That of its running tasks, or else of the last that ended, each under a heading."""
+    framework_id, files, last = site.marathon.framework_id() or "", {}, ""
+    old: set[str] | None = None
+    while True:
+        tasks = [
+            each for each in marathons_tasks(site, framework_id) if each.belongs_to(service_id)
+        ]
+        if old is None:
+            live = [each for each in tasks if not each.has_ended] or tasks[:1]
+            shown = {each.attempt for each in live}
+            old = {each.id for each in tasks if each.attempt not in shown}
+        for task in (each for each in reversed(tasks) if each.id not in old):
+            for name in "stdout", "stderr":
+                heading = f"{task.id} {name}"
+                if heading not in files:
+                    files[heading] = task.file(site, name)
+                for data in _read_on(files[heading], is_stderr=name == "stderr"):
+                    yield (b"" if heading == last else f"==> {heading} <==\n".encode()) + data
+                    last = heading
+            if task.has_ended:
+                old.add(task.id)
+        if not follow:
+            return
+        time.sleep(_POLL)
+
+
+def _read_on(file: SandboxFile | None, is_stderr: bool) -> Iterator[bytes]:
+    while file and (data := file.read()):
+        if kept := _ROUTINE.sub(b"", data) if is_stderr else data:
+            yield kept

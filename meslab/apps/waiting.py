@@ -1,0 +1,57 @@
+"""Says in one sentence why an entry of Marathon's queue is not being launched."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from meslab.apps.definition import Definition
+from meslab.jobs import placement
+from meslab.jobs.fleet import Member
+from meslab.recordio import Json
+
+_RULED_OUT = {"UnfulfilledConstraint", "AgentMaintenance"}
+_OTHER_REASONS = {
+    "InsufficientPorts": "wants ports that no agent has free",
+    "InsufficientDisk": "wants more disk than any agent has free",
+    "UnfulfilledRole": "accepts only roles for which nothing is offered",
+    "NoCorrespondingReservationFound": "waits for the agent that has its volume",
+    "DeclinedScarceResources": "has no GPUs, and gpu_scheduling_behavior keeps it off GPU agents",
+}
+
+
+class Wait(NamedTuple):
+    sentence: str
+    for_ever: bool = False
+
+
+def explain(entry: Json, agents: Sequence[Member]) -> Wait | None:
+    """None if nothing is known to be in its way.
+
+    The queue says what was wrong with each agent's last offer. The amounts are the master's, since
+    an offer may be old, or a part of what is free.
+    """
+    kind = "app" if "app" in entry else "pod"
+    service = Definition(kind, entry[kind]["id"], entry[kind])
+    # Older ones were held against the definition that this one replaced.
+    unused = [
+        each
+        for each in entry.get("lastUnusedOffers", [])
+        if each["timestamp"] >= entry[kind]["version"]
+    ]
+    refusals = {each["offer"]["agentId"]: set(each["reason"]) for each in unused}
+    allowed = [each for each in agents if not refusals.get(each.id, set()) & _RULED_OUT]
+    if not agents:
+        return Wait("has no agent to run on")
+    if not allowed:
+        return Wait("has constraints that no agent meets just now")
+    needed, capacities = service.amounts(), [each.capacity for each in allowed]
+    if not any(each.reserved[name] for each in capacities for name in needed):
+        totals = [each.capacity.total for each in agents]
+        if sentence := placement.explain_shortage(needed, totals, free=False):
+            return Wait(sentence, for_ever=True)
+    if sentence := placement.explain_shortage(needed, [each.free for each in capacities], True):
+        among = ", among those that its constraints allow" if len(allowed) < len(agents) else ""
+        return Wait(sentence + among)
+    for reason, sentence in _OTHER_REASONS.items():
+        if any(reason in refusals.get(each.id, ()) for each in allowed):
+            return Wait(sentence)
+    return None

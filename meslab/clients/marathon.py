@@ -1,0 +1,71 @@
+"""Marathon's REST API."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from meslab import recordio
+from meslab.clients.endpoint import TIMEOUT, Endpoint, RefusedError
+from meslab.errors import InputError
+from meslab.recordio import Json
+
+_NOT_FOUND, _MALFORMED, _INVALID = 404, 400, 422
+
+
+class Marathon(Endpoint):
+    def __init__(self, url: str, timeout: float = 3 * TIMEOUT) -> None:
+        super().__init__("marathon", url, timeout)
+
+    def framework_id(self) -> str | None:
+        """None until it has its leader and has met a master."""
+        info = self.send("GET", "/v2/info")
+        return info.get("frameworkId") if info.get("elected") else None
+
+    def apps(self) -> list[Json]:
+        return list(
+            self.send("GET", "/v2/apps?embed=apps.tasks&embed=apps.lastTaskFailure")["apps"]
+        )
+
+    def pods(self) -> list[Json]:
+        """Their statuses, each with its definition as `spec`."""
+        return list(self.send("GET", "/v2/pods/::status"))
+
+    def queue(self) -> dict[str, Json]:
+        """What has instances yet to launch, by id."""
+        items = self.send("GET", "/v2/queue?embed=lastUnusedOffers").get("queue", [])
+        return {(item.get("app") or item["pod"])["id"]: item for item in items}
+
+    def deploying(self) -> set[str]:
+        """The ids of the apps and pods that a deployment is still changing."""
+        plans = self.send("GET", "/v2/deployments")
+        return {each for plan in plans for each in (*plan["affectedApps"], *plan["affectedPods"])}
+
+    def replace(self, kind: str, path: str, definition: Json) -> None:
+        """Whole, and in place of any deployment of it that is under way."""
+        whole = "&partialUpdate=false" if kind == "app" else ""
+        try:
+            self.send("PUT", f"/v2/{kind}s{quote(path)}?force=true{whole}", definition)
+        except RefusedError as error:
+            if error.status not in (_MALFORMED, _INVALID):
+                raise
+            raise InputError(f"Marathon refuses {path}: {_complaint(error.body)}") from error
+
+    def remove(self, kind: str, path: str) -> bool:
+        """False if there is none of that kind."""
+        try:
+            self.send("DELETE", f"/v2/{kind}s{quote(path)}?force=true")
+        except RefusedError as error:
+            if error.status != _NOT_FOUND:
+                raise
+            return False
+        return True
+
+
+def _complaint(body: bytes) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        answer: Any = recordio.decode(body)
+        details = (
+            f"\n  {each['path']}: {', '.join(each['errors'])}" for each in answer.get("details", [])
+        )
+        return str(answer["message"]) + "".join(details)
+    return body.decode(errors="replace")

@@ -1,0 +1,45 @@
+"""A container that answers one question."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from docker.errors import APIError
+
+from meslab.drivers.docker.engine import Engine
+from meslab.plan.container import NO_CARDS
+
+
+def run_once(
+    engine: Engine,
+    image: str,
+    script: str,
+    labels: Mapping[str, str],
+    environment: Mapping[str, str] = NO_CARDS,
+    **host_options: Any,
+) -> str:
+    """What the script printed, or else why the engine would not run it."""
+    api, container = engine.api, None
+    host_config = api.create_host_config(
+        network_mode="none",
+        security_opt=["label=disable"],
+        log_config={"type": "json-file"},
+        **host_options,
+    )
+    try:
+        container = api.create_container(
+            image,
+            entrypoint=["/bin/sh", "-c", script],
+            environment=dict(environment),
+            labels=dict(labels),
+            host_config=host_config,
+        )
+        api.start(container)
+        api.wait(container, timeout=api.timeout)
+        return str(api.logs(container).decode(errors="replace"))
+    except APIError as error:
+        return str(error.explanation)
+    finally:
+        if container:
+            with suppress(APIError):
+                api.remove_container(container, force=True, v=True)

@@ -1,0 +1,71 @@
+"""ZooKeeper and Marathon."""
+
+from meslab.plan import flags
+from meslab.plan.container import NO_CARDS, NODES_FOLDER, plain_container
+from meslab.plan.model import Container, Node, hostname
+from meslab.spec.model import Spec
+
+PUBLISHED_MARATHON = "mesosphere/marathon:v1.11.24"
+
+# These JVMs are small and should start quickly. Marathon's does not see a cgroup's limits.
+_JVM = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1"
+# Java 8 sizes a table by this limit, which some engines leave near 2^30. Any engine allows 4096.
+_OPEN_FILES = 4096
+
+_MARATHON_DEFAULTS = {
+    "gpu_scheduling_behavior": "unrestricted",  # or an app without GPUs avoids GPU agents
+    "mesos_user": "root",
+    "min_revive_offers_interval": "100",
+    "decline_offer_duration": "3000",
+    "launch_tokens": "1000",
+    "zk_connection_timeout": "60000",  # it starts beside ZooKeeper
+}
+
+
+def needs_zookeeper(spec: Spec) -> bool:
+    return bool(spec.marathon) or spec.masters > 1
+
+
+def zookeeper(spec: Spec, port: int) -> Node:
+    settings = {
+        "clientPort": str(port),
+        "dataDir": f"{NODES_FOLDER}/zookeeper",
+        "tickTime": "2000",
+        "maxClientCnxns": "0",
+        "admin.enableServer": "false",
+    }
+    container = plain_container(spec, "zookeeper", {"SERVER_JVMFLAGS": f"-Xmx256m {_JVM}"})
+    return Node("zookeeper", "zookeeper", settings, container)
+
+
+def zookeeper_url(node: Node, path: str) -> str:
+    return "zk://{}:{}/{}".format(*node.address, path)
+
+
+def marathon(spec: Spec, port: int, master: str, zookeeper: Node) -> Node:
+    users = dict(spec.marathon_flags)
+    features = dict.fromkeys(["gpu_resources", *users.pop("enable_features", "").split(",")])
+    fixed = {
+        "hostname": hostname("marathon"),
+        "http_port": str(port),
+        "master": master,
+        "zk": zookeeper_url(zookeeper, "marathon"),
+        "enable_features": ",".join(filter(None, features)),
+    }
+    container = Container(
+        base_image=None,
+        image=spec.images.marathon,
+        platform=platform_of(spec.images.marathon),
+        volumes={},
+        environment=NO_CARDS | {"JAVA_OPTS": f"-Xmx768m {_JVM}"},
+        cap_drop=["ALL"],
+        security_opt=["no-new-privileges"],
+        open_files=_OPEN_FILES,
+        restarts=True,
+    )
+    chosen = flags.combine("marathon", fixed, _MARATHON_DEFAULTS, users)
+    return Node("marathon", "marathon", chosen, container)
+
+
+def platform_of(image: str | None) -> str | None:
+    return "linux/amd64" if image == PUBLISHED_MARATHON else None

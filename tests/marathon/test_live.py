@@ -1,0 +1,83 @@
+"""What only a real Marathon can show."""
+
+import json
+from pathlib import Path
+
+import pytest
+import urllib3
+
+import meslab
+from tests.marathon.test_apps import app, states
+from tests.support.cli import meslab_cli, meslab_json, spawn
+from tests.support.engine import client, container, engine_stopped, small_image
+from tests.support.observe import eventually
+
+SERVER = """perl -MIO::Socket::INET -e '
+    $server = IO::Socket::INET->new(LocalPort => $ENV{PORT0}, Listen => 9);
+    while ($client = $server->accept) {
+        1 while <$client> =~ /\\S/;
+        print $client "HTTP/1.0 200 OK\\r\\n\\r\\n", `nvidia-smi -L`; close $client }'"""
+
+
+def test_the_commands_cover_marathon(live):
+    name = "--name", live.name
+    assert f"Marathon: {live.marathon_url}\n" in meslab_cli("status", *name).stdout
+    assert meslab_json("env", *name)["MARATHON_URL"] == live.marathon_url
+    assert live.marathon_url in meslab_cli("open", *name, env={"BROWSER": "true"}).stdout
+    marathon = meslab_json("verify", *name)["checks"][-1]
+    assert (marathon["status"], marathon["detail"]) == ("ok", "It runs an app with a GPU.")
+    assert meslab_json("apps", *name) == []
+
+
+@pytest.mark.parametrize("protocol", ["MESOS_HTTP", "HTTP"])
+def test_a_healthy_services_port_is_reached_from_the_host(live, protocol):
+    check = {"protocol": protocol, "intervalSeconds": 2, "timeoutSeconds": 1, "delaySeconds": 0}
+    Path("app.json").write_text(json.dumps(app("web", SERVER, gpus=1, healthChecks=[check])))
+    [url] = meslab_json("deploy", "app.json", "--name", live.name)[0]["urls"]
+    assert url in meslab_cli("apps", "--name", live.name).stdout
+    assert urllib3.request("GET", url).data.count(b"virtual GPU") == 1
+
+
+def test_an_apps_image_is_loaded_and_a_rebuilt_one_replaces_its_tasks(live):
+    tag = "meslab-test/app"
+    definition = app("boxed", "cat /version; nvidia-smi -L; sleep 600", gpus=1)
+    for version in "one", "two":
+        small_image(tag, f"RUN echo {version} > /version")
+        live.deploy(definition | {"container": {"type": "MESOS", "docker": {"image": tag}}})
+        assert f"<==\n{version}\nGPU 0".encode() in b"".join(live.logs("boxed"))
+    client().images.remove(tag)
+
+
+def test_logs_follow_an_app_through_a_restart(live):
+    live.deploy(app("chatty", "echo first; sleep 600"))
+    following = spawn("logs", "chatty", "-f", "--name", live.name)
+    assert "first\n" in following.stdout
+    live.deploy(app("chatty", "echo second; sleep 600"))
+    assert "second\n" in following.stdout
+    following.kill()
+
+
+def test_marathon_comes_back_after_losing_zookeeper(live):
+    live.deploy(app("steady"))
+    keeper = container(live.name, "zookeeper")
+    keeper.stop(timeout=0)
+    eventually(lambda: container(live.name, "marathon").attrs["RestartCount"], 120)
+    assert live.status()["state"] == "degraded"
+    keeper.start()
+    eventually(lambda: live.status()["state"] == "running", 120)
+    assert states(live) == {"/steady": ("running", 1)}
+
+
+def test_apps_come_back_after_an_engine_restart(real_marathon, lab, name):
+    meslab.up(name=name, agents=1, marathon=True).deploy(app("steady"))
+    with engine_stopped():
+        pass
+    cluster = meslab.up(name=name, agents=1, marathon=True)
+    eventually(lambda: cluster.agents[0].used["cpus"] and states(cluster)["/steady"][1])
+
+
+def test_a_bad_flag_fails_up_with_marathons_words(real_marathon, name):
+    Path("meslab.yaml").write_text("agents: 0\nmarathon_flags: {max_apps: many}")
+    message = meslab_cli("up", "--name", name, expect=1).stderr
+    assert "marathon died as it started" in message
+    assert "max_apps" in message

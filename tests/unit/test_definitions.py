@@ -1,0 +1,131 @@
+"""App definitions as people write them, and `deploy --check`."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import meslab
+from meslab.apps.definition import load_definitions
+from tests.support.cli import meslab_cli, meslab_json
+from tests.support.engine import CHECKOUT
+
+APP = {"id": "/a", "cmd": "true"}
+DOCKER = {"type": "DOCKER", "docker": {"image": "nginx"}}
+MESOS = DOCKER | {"type": "MESOS"}
+BRIDGE = {"image": "nginx", "network": "BRIDGE", "portMappings": [{"name": "http"}]}
+
+
+def pod(**resources):
+    return {
+        "id": "/p",
+        "containers": [{"name": "c", "resources": {"cpus": 1, "mem": 9} | resources}],
+    }
+
+
+def read(name, content):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [each.body for each in load_definitions(name)]
+
+
+@pytest.mark.parametrize(
+    ("definition", "message"),
+    [
+        (APP | {"gpus": 1, "container": DOCKER}, "refuses 'gpus' with a DOCKER container"),
+        (APP | {"container": DOCKER}, f"Write: {json.dumps({'container': MESOS})}"),
+        (APP | {"container": {"docker": {"image": "nginx"}}}, "one without a type"),
+        (APP | {"container": MESOS | {"docker": BRIDGE}}, '[{"port": 0, "name": "http"}]'),
+        (APP | {"networks": [{"mode": "container/bridge"}]}, '[{"mode": "host"}]'),
+        (APP | {"gpus": 0.5}, "'gpus' must be a whole number"),
+        (APP | {"gpus": True}, "must be a number"),
+        (APP | {"mem": "4G"}, "in megabytes, not '4G'"),
+        (APP | {"gpu": 1}, "drops 'gpu'. Write 'gpus'"),
+        (APP | {"GPUs": 1}, "Write 'gpus'"),
+        (APP | {"fpgas": 1}, "drops any other resource"),
+        (APP | {"resources": {"gpus": 1}}, "only cpus, mem, disk and gpus"),
+        (APP | {"acceptedResourceRoles": ["slave_public"]}, "slave_public"),
+        (APP | {"role": "slave_public"}, "slave_public"),
+        (APP | {"args": ["x"]}, "both 'cmd' and 'args'"),
+        ({"id": "a"}, "nothing to run"),
+        ({"cmd": "true"}, "has no id"),
+        (APP | {"id": "My_App"}, "not a valid id"),
+        ([APP, APP], "/a is defined twice"),
+        ({"id": "g", "apps": [{"id": "b", "cmd": "x", "gpu": 1}]}, "/g/b: Marathon silently"),
+        ({"id": "g", "pods": [pod()]}, "drop the pods"),
+        (pod(gpu=1), "Write 'gpus'"),
+        (pod(tpus=1), "any other resource"),
+        (pod() | {"legacySharedCgroups": True}, "Mesos refuses"),
+        ({"id": "p", "containers": [{"name": "c"}]}, "needs 'resources'"),
+        ([], "holds no app"),
+    ],
+)
+def test_what_is_refused(definition, message):
+    with pytest.raises(meslab.InputError) as refusal:
+        meslab.check_definition(definition)
+    assert message in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("definition", "message"),
+    [(APP | {"healthCheck": {}}, "'healthChecks'"), (pod(gpus=1), "cannot open them")],
+)
+def test_what_is_warned_of(definition, message):
+    with pytest.warns(meslab.MeslabWarning, match=message):
+        meslab.check_definition(definition)
+
+
+@pytest.mark.parametrize(
+    "example", sorted((CHECKOUT / "examples").glob("*/*")), ids=lambda p: p.parent.name
+)
+def test_the_examples_pass_without_a_cluster(example):
+    assert meslab_json("deploy", "--check", example)["ids"]
+
+
+def test_check_exits_2_with_every_problem():
+    Path("a.json").write_text(json.dumps(APP | {"gpu": 1, "container": DOCKER}))
+    for more in ["--check"], []:
+        assert meslab_cli("deploy", "a.json", *more, expect=2).stderr.count("/a: ") == 2
+
+
+def test_unknown_fields_pass_untouched_and_the_callers_data_is_not_changed():
+    given = {"id": "a", "cmd": "true", "later": {"n": 3, "text": "007", "on": False, "no": None}}
+    assert load_definitions(given)[0].body == given | {"id": "/a"}
+    assert given["id"] == "a"
+
+
+CLEAN = {"id": "/a", "cmd": "true", "gpus": 1, "cpus": 0.5, "requirePorts": False}
+CLEAN |= {"env": {"CUDA": "12.10", "DEBUG": "true", "É": "é"}}
+TYPED = """{
+\t"id": "a", "cmd": "true", "gpus": "1", "cpus": 0.5, "requirePorts": false,
+\t"env": {"CUDA": 12.10, "DEBUG": true, "É": "é"}
+}"""
+YAML = """# an app
+id: a
+cmd: true
+gpus: 1
+cpus: 0.5
+requirePorts: no
+env: {CUDA: 12.10, DEBUG: true, É: é}
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("name", "text"), [("a.json", TYPED), ("a.yml", YAML)])
+def test_a_file_as_it_is_typed_and_saved_gives_what_was_meant(name, text, encoding):
+    assert read(name, text.replace("\n", "\r\n").encode(encoding)) == [CLEAN]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{\n"id": "a",\n}', r"a.json:[23]: not valid JSON"),
+        ('{"id": "a", "id": "b"}', "'id' is given twice"),
+        ('{"id": "é"}'.encode("cp1252"), "not UTF-8"),
+        ("[" * 100_000, "nests deeper"),
+        (" " * (2 << 20), "limit of 1 MB"),
+    ],
+    ids=range(5),
+)
+def test_a_broken_file_is_refused_with_the_cause(content, message):
+    with pytest.raises(meslab.InputError, match=message):
+        read("a.json", content)
