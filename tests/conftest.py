@@ -78,6 +78,13 @@ def docker(home):
 
 
 @pytest.fixture(scope="session")
+def lab(docker):
+    """For tests that restart the engine or make namespaces, which they do only in the lab."""
+    if "MESLAB_LAB" not in os.environ:
+        unavailable("this needs the private engine of tests/lab/run")
+
+
+@pytest.fixture(scope="session")
 def real_marathon(docker):
     """It needs an image registry, or a build by hand, so even CI may skip it."""
     if not os.environ.get("MESLAB_MARATHON_IMAGE"):

@@ -74,8 +74,8 @@ def _services(
     for app in apps:
         # While it is being replaced, the tasks of the definition before do not count.
         since = app.get("versionInfo", {}).get("lastConfigChangeAt", "")
-        tasks = (each for each in app.get("tasks", []) if each["version"] >= since)
-        running = [_of_app(each) for each in tasks if each["state"] == "TASK_RUNNING"]
+        tasks = (each for each in app.get("tasks", []) if each.get("version", "") >= since)
+        running = [_of_app(each) for each in tasks if each.get("state") == "TASK_RUNNING"]
         failure = app.get("lastTaskFailure", {})
         message = failure.get("message") if failure.get("version", "") >= since else None
         yield Definition("app", app["id"], app), app["instances"], running, message

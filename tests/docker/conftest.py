@@ -1,4 +1,3 @@
-import os
 import shutil
 import subprocess
 import warnings
@@ -48,10 +47,3 @@ def compose(docker):
                 command += ["--file", "out/compose.yaml"]
                 return lambda *words: subprocess.check_output([*command, *words], text=True)
     return unavailable("Docker Compose 2 or later is not installed")
-
-
-@pytest.fixture(scope="session")
-def lab(docker):
-    """For tests that restart the engine or make namespaces, which they do only in the lab."""
-    if "MESLAB_LAB" not in os.environ:
-        unavailable("this needs the private engine of tests/lab/run")
