@@ -4,7 +4,7 @@ import re
 import time
 from contextlib import closing, suppress
 
-from meslab.clients.endpoint import Endpoint, RefusedError, UnreachableError
+from meslab.clients.endpoint import TIMEOUT, Endpoint, RefusedError, UnreachableError
 from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
 from meslab.clients.master import RegisteredAgent, is_subscribed, registered_agents
@@ -18,7 +18,6 @@ PATIENCE = 60.0
 """Seconds without any progress."""
 _MARATHON_PATIENCE = 300.0  # it may run under emulation
 _POLL, _SLOW_POLL = 0.01, 0.1
-_TIMEOUT = 2.0
 _EXCERPT_LINES = 8
 _TAIL_BYTES = 32_768
 _GLOG_PREFIX = re.compile(r"^([IWEF])\d{4,8} [\d:.]+ +\d+ [\w.]+:\d+\] ")
@@ -28,7 +27,7 @@ _NOISE = re.compile(r"^\s+(@|at|\.\.\.) |^\*\*\* |^WARNING: Logging before|^\s*$
 
 def wait_until_usable(plan: Plan, driver: Driver, reporter: Reporter) -> None:
     everyone = [node.name for node in plan.nodes]
-    with closing(Leader(plan, everyone, driver.url, _TIMEOUT, patience=0)) as master:
+    with closing(Leader(plan, everyone, driver.url, patience=0)) as master:
         fewest, progress_at = len(plan.nodes) + 1, 0.0
         while True:
             late = _late_nodes(plan, driver, master)
@@ -68,7 +67,7 @@ def _late_nodes(plan: Plan, driver: Driver, master: Endpoint) -> list[Node]:
 
 
 def _has_subscribed(url: str, master: Endpoint) -> bool:
-    with suppress(UnreachableError, RefusedError), closing(Marathon(url, _TIMEOUT)) as marathon:
+    with suppress(UnreachableError, RefusedError), closing(Marathon(url, TIMEOUT)) as marathon:
         return is_subscribed(master, marathon.framework_id())
     return False
 

@@ -4,7 +4,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import groupby
 
-from meslab.clients.endpoint import RefusedError, UnreachableError
+from meslab.clients.endpoint import TIMEOUT, RefusedError, UnreachableError
 from meslab.clients.leader import ELECTION, Leader
 from meslab.clients.marathon import Marathon
 from meslab.clients.master import RegisteredAgent, is_subscribed, registered_agents
@@ -15,7 +15,6 @@ from meslab.spec.values import as_in_state, parse_value
 
 Values = dict[str, float | str]
 
-_TIMEOUT = 3.0
 _ALWAYS_SHOWN: Values = {"cpus": 0.0, "mem": 0.0, "gpus": 0.0}
 
 
@@ -68,11 +67,11 @@ def read_status(plan: Plan, driver: Driver, patience: float = ELECTION) -> Statu
         marathon_state = "unsubscribed" if plan.marathon.name in alive else "stopped"
     with (
         suppress(UnreachableError, RefusedError),
-        closing(Leader(plan, alive, driver.url, _TIMEOUT, patience)) as master,
+        closing(Leader(plan, alive, driver.url, patience)) as master,
     ):
         registered, leader = registered_agents(master), master.name
         if plan.marathon and plan.marathon.name in alive:
-            with closing(Marathon(driver.url(plan.marathon.address), _TIMEOUT)) as marathon:
+            with closing(Marathon(driver.url(plan.marathon.address), TIMEOUT)) as marathon:
                 if is_subscribed(master, marathon.framework_id()):
                     marathon_state = "running"
     masters = [_master(node, driver.url(node.address), alive, leader) for node in plan.masters]

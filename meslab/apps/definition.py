@@ -68,7 +68,8 @@ def as_list(value: Any) -> list[Any]:
 
 def absolute_id(text: str, parent: str = "/") -> str:
     path = "/" + posixpath.normpath(posixpath.join(parent, text)).strip("/")
-    if not re.fullmatch(rf"/|(/{_WORD}(\.{_WORD})*)+", path):
+    # The root holds everything, so an empty variable must not come to mean it.
+    if text != "/" and not re.fullmatch(rf"(/{_WORD}(\.{_WORD})*)+", path):
         raise InputError(
             f"{text!r} is not a valid id.",
             "Use lower-case letters, digits, '-' and '.', with '/' between groups.",

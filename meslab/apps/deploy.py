@@ -31,8 +31,14 @@ def deploy(
         _load_images(site, service, reporter)
         if service.id in existing and service.amounts()["gpus"]:
             _free_gpus_first(service, reporter)
-    for each in definitions:
-        site.marathon.replace(each.kind, each.id, each.body)
+    for index, each in enumerate(definitions):
+        try:
+            site.marathon.replace(each.kind, each.id, each.body)
+        except MeslabError as error:
+            if not index:
+                raise
+            before = ", ".join(done.id for done in definitions[:index])
+            raise MeslabError(error.cause, f"{before} came first, and stays deployed.") from error
     ids = [service.id for service in services]
     if wait:
         return watch.Watch(site, ids, reporter).wait(timeout)

@@ -8,6 +8,11 @@ from meslab.apps.site import Site
 from meslab.apps.waiting import explain
 from meslab.recordio import Json
 
+_OLD_TASKS = (
+    ". Its old tasks keep what they hold meanwhile, unless upgradeStrategy has "
+    "minimumHealthCapacity 0"
+)
+
 
 @dataclass(frozen=True)
 class App:
@@ -53,7 +58,10 @@ def look(site: Site) -> dict[str, Sighting]:
         if entry and not entry["delay"]["overdue"]:
             state, reason = "restarting", failure or "Its task has ended."
         elif wait:
-            state, reason = "waiting", wait.sentence
+            state, reason = (
+                "waiting",
+                wait.sentence + (_OLD_TASKS if _has_old_tasks(service) else ""),
+            )
         elif service.id in deploying or len(instances) < wanted:
             state, reason = "starting", None
         else:
@@ -73,7 +81,7 @@ def _services(
     """Each with the instances that it should have, those that run, and its last failure."""
     for app in apps:
         # While it is being replaced, the tasks of the definition before do not count.
-        since = app.get("versionInfo", {}).get("lastConfigChangeAt", "")
+        since = _config_time(app)
         tasks = (each for each in app.get("tasks", []) if each.get("version", "") >= since)
         running = [_of_app(each) for each in tasks if each.get("state") == "TASK_RUNNING"]
         failure = app.get("lastTaskFailure", {})
@@ -87,6 +95,17 @@ def _services(
         wanted = pod["spec"].get("scaling", {}).get("instances", 1)
         service = Definition("pod", pod["id"], pod["spec"])
         yield service, wanted, list(map(_of_pod, live)), last.get("message")
+
+
+def _config_time(app: Json) -> str:
+    return str(app.get("versionInfo", {}).get("lastConfigChangeAt", ""))
+
+
+def _has_old_tasks(service: Definition) -> bool:
+    """Ones that Marathon keeps until new ones are healthy."""
+    tasks = (each for each in service.body.get("tasks", []) if each["state"] == "TASK_RUNNING")
+    keeps_them = service.part("upgradeStrategy", "minimumHealthCapacity")
+    return bool(keeps_them) and any(each["version"] < _config_time(service.body) for each in tasks)
 
 
 def _of_app(task: Json) -> _Instance:

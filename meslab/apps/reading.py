@@ -11,7 +11,7 @@ from meslab.spec.document import MAX_DEPTH, Unquoted, read_document
 MAX_JSON_BYTES = 1 << 20  # what Marathon can store in ZooKeeper
 
 _TOO_DEEP = f"it nests deeper than the limit of {MAX_DEPTH} levels"
-_NUMBER = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?([eE][-+]?\d{1,2})?", re.A)
+_NUMBER = re.compile(r"-?((0|[1-9]\d{0,17})(\.\d+)?|\.\d+)([eE][-+]?\d{1,2})?", re.A)
 _TRUTHS = {"true": True, "yes": True, "false": False, "no": False}
 # Below these keys, Marathon takes only text, so 12.10 and true stay as they were typed.
 _TEXT = {"id", "name", "cmd", "args", "argv", "shell", "value", "user", "image"}
@@ -57,7 +57,7 @@ def typed(value: Any, key: str = "", as_text: bool = False, depth: int = 0) -> A
         return value
     if not as_text and (isinstance(value, Unquoted) or key in _AMOUNTS):
         if _NUMBER.fullmatch(value):
-            return json.loads(value)
+            return int(value) if value.lstrip("-").isdigit() else float(value)
         return _TRUTHS.get(value.lower(), str(value))
     return str(value)
 

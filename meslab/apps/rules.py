@@ -76,7 +76,11 @@ def _app(app: Definition, custom: Collection[str], warn: Warn) -> Iterator[str]:
 
 def _needs_docker(app: Definition) -> Iterator[str]:
     kind = app.part("container", "type")
-    if isinstance(app.part("container"), dict) and kind in ("DOCKER", None):
+    if app.part("container", "image"):
+        yield "Marathon silently drops an 'image' that is not under 'docker'."
+    if kind not in ("MESOS", "DOCKER", None):
+        yield f"Marathon refuses the container type {kind!r}."
+    elif isinstance(app.part("container"), dict) and kind != "MESOS":
         what = "a DOCKER container" + ("" if kind else ", which one without a type is")
         if app.body.get("gpus"):
             yield f"Marathon refuses 'gpus' with {what}."
@@ -86,7 +90,7 @@ def _needs_docker(app: Definition) -> Iterator[str]:
     mapped = app.part("container", "portMappings") or app.part(
         "container", "docker", "portMappings"
     )
-    if old_style or mapped or _has_own_network(app):
+    if old_style or mapped or app.part("ipAddress") or _has_own_network(app):
         yield _NO_BRIDGE
 
 

@@ -69,7 +69,7 @@ def tail_of_stderr(site: Site, task: AppTask) -> list[str]:
 
 
 def output(site: Site, service_id: str, follow: bool) -> Iterator[bytes]:
-    """That of its running tasks, or else of the last that ended, each under a heading."""
+    """That of its tasks, each under a heading."""
     framework_id, files, last = site.marathon.framework_id() or "", {}, ""
     old: set[str] | None = None
     while True:
@@ -77,8 +77,7 @@ def output(site: Site, service_id: str, follow: bool) -> Iterator[bytes]:
             each for each in marathons_tasks(site, framework_id) if each.belongs_to(service_id)
         ]
         if old is None:
-            live = [each for each in tasks if not each.has_ended] or tasks[:1]
-            shown = {each.attempt for each in live}
+            shown = _worth_showing(tasks)
             old = {each.id for each in tasks if each.attempt not in shown}
         for task in (each for each in reversed(tasks) if each.id not in old):
             for name in "stdout", "stderr":
@@ -93,6 +92,14 @@ def output(site: Site, service_id: str, follow: bool) -> Iterator[bytes]:
         if not follow:
             return
         time.sleep(_POLL)
+
+
+def _worth_showing(tasks: list[AppTask]) -> set[tuple[str, str]]:
+    """A task that has just been restarted has said nothing yet, so the one before is shown too."""
+    live = {each.attempt for each in tasks if not each.has_ended}
+    instances = {instance for instance, _ in live}
+    ended = (each.attempt for each in tasks if each.attempt not in live)
+    return live | set([each for each in ended if each[0] in instances or not live][:1])
 
 
 def _read_on(file: SandboxFile | None, is_stderr: bool) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import urllib3
 
-from meslab.clients.endpoint import TIMEOUT, Endpoint, RedirectError, UnreachableError
+from meslab.clients.endpoint import Endpoint, RedirectError, UnreachableError
 from meslab.errors import RESTART
 from meslab.plan.model import Plan
 
@@ -23,14 +23,13 @@ class Leader(Endpoint):
         plan: Plan,
         alive: Collection[str],
         url: Callable[[tuple[str, int]], str],
-        timeout: float = TIMEOUT,
         patience: float = ELECTION,
     ) -> None:
         """Only masters that are alive are tried: a dead one's port may be a stranger's."""
         living = [node for node in plan.masters if node.name in alive]
         if not living:
             raise UnreachableError("The master is not running.", RESTART)
-        super().__init__(living[0].name, url(living[0].address), timeout)
+        super().__init__(living[0].name, url(living[0].address))
         self.can_fail_over = len(plan.masters) > 1
         self._masters = {node.address: node for node in plan.masters}
         self._others, self._translate = itertools.cycle(living), url

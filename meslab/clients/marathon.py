@@ -10,6 +10,10 @@ from meslab.errors import InputError
 from meslab.recordio import Json
 
 _NOT_FOUND, _MALFORMED, _INVALID = 404, 400, 422
+_NEEDS_ROLE = (
+    "A persistent volume needs a cluster whose spec has "
+    "'marathon_flags: {mesos_role: apps, mesos_authentication_principal: marathon}'."
+)
 
 
 class Marathon(Endpoint):
@@ -48,7 +52,8 @@ class Marathon(Endpoint):
         except RefusedError as error:
             if error.status not in (_MALFORMED, _INVALID):
                 raise
-            raise InputError(f"Marathon refuses {path}: {_complaint(error.body)}") from error
+            fix = _NEEDS_ROLE if b"Resident" in error.body else ""
+            raise InputError(f"Marathon refuses {path}: {_complaint(error.body)}", fix) from error
 
     def remove(self, kind: str, path: str) -> bool:
         """False if there is none of that kind."""

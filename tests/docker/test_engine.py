@@ -38,6 +38,7 @@ def test_the_web_uis_sandbox_links_are_the_same_inside_and_outside(cluster):
         assert urllib3.request("GET", f"http://127.0.0.1:{port}/state").json()["id"] == agent["id"]
         inside = cluster.exec("master", ["bash", "-c", f": < /dev/tcp/{host}/{port}"])
         assert inside.exit_code == 0
+        assert cluster.exec("master", ["getent", "hosts", host.partition(".")[0]]).exit_code == 0
 
 
 def test_a_tasks_port_is_reached_from_the_host(cluster):
@@ -47,12 +48,13 @@ def test_a_tasks_port_is_reached_from_the_host(cluster):
     port = int(ports["agent-2"][1])
     serve = f"""perl -MIO::Socket::INET -e '
         $server = IO::Socket::INET->new(LocalPort => {port}, Listen => 1); $| = 1; print "on\\n";
-        $client = $server->accept; print $client scalar reverse scalar <$client>'"""
+        $client = $server->accept; sleep 1; print $client scalar reverse scalar <$client>'"""
     server = spawn("exec", "--name", cluster.name, "agent-2", "--", "sh", "-c", serve)
     assert server.stdout.readline() == "on\n"
     eventually(lambda: not is_free(port))
     with socket.create_connection(("127.0.0.1", port)) as connection:
         connection.sendall(b"abc\n")
+        connection.shutdown(socket.SHUT_WR)
         assert connection.makefile().read() == "\ncba"
     finish(server)
 

@@ -46,6 +46,17 @@ def test_a_second_deploy_replaces_it_whole_even_with_every_gpu_held(cluster):
     assert (now["cmd"], now.get("env", {}), now["labels"]) == ("sleep 601", {}, {})
 
 
+def test_old_tasks_that_hold_the_gpus_are_named_as_the_cause(cluster):
+    careful = {
+        "gpus": 2,
+        "instances": 2,
+        "upgradeStrategy": {"minimumHealthCapacity": 1, "maximumOverCapacity": 1},
+    }
+    cluster.deploy(app("careful", **careful))
+    with pytest.raises(meslab.MeslabError, match="Its old tasks keep what they hold"):
+        cluster.deploy(app("careful", "sleep 601", **careful))
+
+
 def test_what_marathon_exported_deploys_again(cluster):
     cluster.deploy(app("again"))
     cluster.deploy({"app": stored(cluster, "again") | {"cmd": "sleep 601"}})
@@ -58,6 +69,7 @@ def test_a_task_that_keeps_failing_ends_the_wait_with_its_stderr(cluster):
     assert failure.value.cause == (
         "/bad keeps failing: Command exited with status 3. Its stderr ends:\n  no such module"
     )
+    assert b"no such module" in b"".join(cluster.logs("bad"))
     assert cluster.deploy(app("bad"))[0].state == "running"
 
 
@@ -135,3 +147,8 @@ def test_a_pod(cluster):
 def test_marathons_own_refusal_names_the_field(cluster):
     with pytest.raises(meslab.InputError, match=r"(?s)Marathon refuses /odd.*killSelection"):
         cluster.deploy(app("odd", killSelection="SOME"))
+    with pytest.raises(meslab.MeslabError, match="/fine came first, and stays deployed") as partly:
+        cluster.deploy([app("fine"), app("odd", killSelection="SOME")])
+    assert partly.value.exit_code == 1
+    with pytest.raises(meslab.InputError, match="not a valid id"):
+        cluster.undeploy("")

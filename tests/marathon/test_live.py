@@ -57,6 +57,15 @@ def test_logs_follow_an_app_through_a_restart(live):
     following.kill()
 
 
+def test_a_persistent_volume_works_with_the_flags_that_its_refusal_names(live, name):
+    volume = {"containerPath": "data", "mode": "RW", "persistent": {"size": 10}}
+    keeper = app("keeper", container={"type": "MESOS", "volumes": [volume]})
+    with pytest.raises(meslab.InputError) as refusal:
+        live.deploy(keeper)
+    Path("meslab.yaml").write_text(refusal.value.fix.split("'")[1])
+    assert meslab.up("meslab.yaml", name=name, agents=1).deploy(keeper)[0].running == 1
+
+
 def test_marathon_comes_back_after_losing_zookeeper(live):
     live.deploy(app("steady"))
     keeper = container(live.name, "zookeeper")

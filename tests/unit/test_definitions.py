@@ -36,6 +36,10 @@ def read(name, content):
         (APP | {"container": {"docker": {"image": "nginx"}}}, "one without a type"),
         (APP | {"container": MESOS | {"docker": BRIDGE}}, '[{"port": 0, "name": "http"}]'),
         (APP | {"networks": [{"mode": "container/bridge"}]}, '[{"mode": "host"}]'),
+        (APP | {"ipAddress": {"networkName": "dcos"}}, "no bridge or container network"),
+        (APP | {"container": DOCKER | {"type": "docker"}}, "container type 'docker'"),
+        (APP | {"container": {"type": "MESOS", "image": "nginx"}}, '"docker": {"image": "nginx"}'),
+        ({"id": ".", "apps": []}, "not a valid id"),
         (APP | {"gpus": 0.5}, "'gpus' must be a whole number"),
         (APP | {"gpus": True}, "must be a number"),
         (APP | {"mem": "4G"}, "in megabytes, not '4G'"),
@@ -103,7 +107,7 @@ YAML = """# an app
 id: a
 cmd: true
 gpus: 1
-cpus: 0.5
+cpus: .5
 requirePorts: no
 env: {CUDA: 12.10, DEBUG: true, É: é}
 """

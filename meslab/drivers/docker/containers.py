@@ -78,7 +78,9 @@ def settings_for(
         device_cgroup_rules=container.device_cgroup_rules,
         **card_options(container.card_access, container.cards),
     )
-    endpoint = api.create_endpoint_config(aliases=[hostname], ipv4_address=ips[node.name])
+    endpoint = api.create_endpoint_config(
+        aliases=[hostname, node.name], ipv4_address=ips[node.name]
+    )
     settings = {
         "name": own.name(node.name),
         "image": image_of(node),

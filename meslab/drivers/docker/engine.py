@@ -15,6 +15,7 @@ from docker.context import ContextAPI
 from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
 
+from meslab.drivers.docker import ssh
 from meslab.errors import DriverDownError, MeslabError
 from meslab.recordio import Json
 
@@ -36,14 +37,18 @@ class Engine:
         """Raises DriverDownError if it does not answer."""
         self.variables = dict(variables)
         self.address = variables.get("DOCKER_HOST") or _address_of(variables["DOCKER_CONTEXT"])
+        over_ssh = self.address.startswith("ssh://")
+        environment = {"DOCKER_HOST": ssh.local_socket(self.address)} if over_ssh else variables
         try:
             client = docker.from_env(
-                environment=self.variables, timeout=_FIRST_ANSWER, max_pool_size=_POOL_SIZE
+                environment=environment, timeout=_FIRST_ANSWER, max_pool_size=_POOL_SIZE
             )
-        except Exception as error:  # paramiko's are not wrapped
+        except DockerException as error:
             raise self._down(error) from error
         self.api: Any = client.api
         self.api.timeout = _LATER_ANSWERS
+        if over_ssh:
+            ssh.reuse_connections(self.api)
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -104,10 +109,6 @@ class Engine:
             return DriverDownError(
                 f"There is no answer from {where}.",
                 "Install or start Docker, or point DOCKER_HOST or the context at an engine.",
-            )
-        if "paramiko" in str(error):
-            return DriverDownError(
-                f"meslab needs paramiko to reach {where}.", "Run `pip install paramiko`."
             )
         return DriverDownError(
             f"There is no answer from {where}: {root}.", "See what `docker info` says."

@@ -62,14 +62,15 @@ def remove_networks(engine: Engine, own: Marks) -> None:
 
 
 def host_address(engine: Engine, own: Marks) -> str:
-    gateway = engine.api.inspect_network(own.network)["IPAM"]["Config"][0]["Gateway"]
+    networks = engine.api.networks(filters=own.filter)
+    gateways = [pool.get("Gateway") for each in networks for pool in each["IPAM"]["Config"]]
     ours = [
         address.address
         for addresses in psutil.net_if_addrs().values()
         for address in addresses
         if address.family == socket.AF_INET and not IPv4Address(address.address).is_loopback
     ]
-    if not engine.is_elsewhere and gateway in ours:
+    if not engine.is_elsewhere and (gateway := next((g for g in gateways if g in ours), None)):
         return str(gateway)
     if ours and (engine.is_elsewhere or engine.is_rootless):
         return ours[0]

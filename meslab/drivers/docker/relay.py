@@ -24,9 +24,10 @@ from meslab.drivers.loopback import LOOPBACK
 MOST_PORTS = 1024
 """Of one node. Any further one is relayed once meslab gives out its URL."""
 
+# bash cannot close one direction alone, so a client that has sent all gets 5 s for its reply.
 _CONNECT = """
 { exec 3<>"/dev/tcp/$HOSTNAME/$0" || exec 3<>"/dev/tcp/127.0.0.1/$0"; } && exec 4<&0 || exit
-cat <&4 >&3 & cat <&3 & wait -n; kill $(jobs -p)
+{ cat <&4 >&3; exec sleep 5; } & cat <&3 & wait -n; kill $(jobs -p)
 """
 _OPEN_FILES = 10_240  # the most that macOS allows
 
