@@ -68,8 +68,8 @@ class Engine:
     @property
     def is_elsewhere(self) -> bool:
         """On another machine. A virtual machine of this one forwards its socket, and is not."""
-        url = urlsplit(self.address)
-        return url.scheme != "unix" and url.hostname not in (None, "localhost", "127.0.0.1", "::1")
+        url = urlsplit(self.address if "unix:" not in self.address else "")
+        return url.scheme == "ssh" or url.hostname not in (None, "localhost", "127.0.0.1", "::1")
 
     @property
     def is_on_this_mac(self) -> bool:
