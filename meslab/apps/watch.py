@@ -14,7 +14,7 @@ from meslab.reporter import Reporter
 POLL = 0.25
 DEFAULT_TIMEOUT = 600.0
 # In polls. Marathon is content as soon as a task has started, though it may fail a moment later.
-_SETTLING, _BLOCKED = 8, 120
+_SETTLING, _FRUITLESS, _BLOCKED = 8, 20, 120
 _FAILURES = 3
 
 
@@ -24,6 +24,7 @@ class Watch:
         self._site, self._ids, self._reporter = site, ids, reporter
         self._framework_id = site.marathon.framework_id() or ""
         self._said: dict[str, str] = {}
+        self._fruitless: Counter[str] = Counter()
         # Those of the version before are killed, and those that ended before are not this one's.
         tasks = marathons_tasks(site, self._framework_id)
         self._ended_before = {each.id for each in tasks if each.has_ended}
@@ -77,6 +78,10 @@ class Watch:
             and each.id not in self._ended_before
             and (each.state != "TASK_KILLED" or each.id not in self._began_before)
         ]
+        # No new task shows if Mesos refuses it, or if Marathon is still backing off from before.
+        self._fruitless[name] += seen.app.state == "restarting" and not ended
+        if self._fruitless[name] >= _FRUITLESS and seen.last_failure:
+            raise _keeps_failing(name, seen.last_failure, [])
         # One container of a pod may finish while the others go on.
         live = {each.attempt for each in tasks if not each.has_ended}
         failed = [each for each in ended if each.state != "TASK_FINISHED"]
@@ -89,15 +94,19 @@ class Watch:
         if max(Counter(instance for instance, _ in failures).values(), default=0) >= _FAILURES:
             # The others of a pod are killed for the sake of the one that failed.
             worst = min(failed, key=lambda each: each.state == "TASK_KILLED")
-            tail = "".join(f"\n  {line}" for line in tail_of_stderr(self._site, worst))
             why = seen.last_failure or f"it ends with {worst.state}"
             if worst.state == "TASK_KILLED":
                 why = "it is killed for failing its health checks"
-            raise MeslabError(
-                f"{name} keeps failing: {why.rstrip('.')}." + (tail and f" Its stderr ends:{tail}"),
-                f"`meslab logs {name}` has all of it. Marathon goes on trying: deploy it again, "
-                f"or {_undeploy(name)}.",
-            )
+            raise _keeps_failing(name, why, tail_of_stderr(self._site, worst))
+
+
+def _keeps_failing(name: str, why: str, stderr: Sequence[str]) -> MeslabError:
+    tail = "".join(f"\n  {line}" for line in stderr)
+    return MeslabError(
+        f"{name} keeps failing: {why.rstrip('.')}." + (tail and f" Its stderr ends:{tail}"),
+        f"`meslab logs {name}` has its output. Marathon goes on trying: deploy another "
+        f"definition, or {_undeploy(name)}.",
+    )
 
 
 def progress_line(app: App) -> str:

@@ -73,6 +73,11 @@ def test_a_task_that_keeps_failing_ends_the_wait_with_its_stderr(cluster):
     assert cluster.deploy(app("bad"))[0].state == "running"
 
 
+def test_a_task_that_mesos_refuses_ends_the_wait(cluster):
+    with pytest.raises(meslab.MeslabError, match=r"keeps failing: .*no resources"):
+        cluster.deploy(app("void", cpus=0, mem=0, portDefinitions=[], backoffSeconds=10))
+
+
 def test_a_task_that_exits_0_is_pointed_to_run(cluster):
     with pytest.raises(meslab.MeslabError, match="use `meslab run`"):
         cluster.deploy(app("once", "sleep 1"))
