@@ -78,10 +78,12 @@ def cdi_spec(driver_files):
         for path in driver_files.rglob("*")
         if path.is_file()
     ]
+    ldconfig = ["chroot", ".", "/sbin/ldconfig"]
+    hooks = [{"hookName": "createContainer", "path": "/usr/sbin/chroot", "args": ldconfig}]
     return {
         **{"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu"},
         "devices": [*devices, {"name": "all", "containerEdits": edits(*names)}],
-        "containerEdits": edits("nvidiactl", "nvidia-uvm") | {"mounts": mounts},
+        "containerEdits": edits("nvidiactl", "nvidia-uvm") | {"mounts": mounts, "hooks": hooks},
     }
 
 

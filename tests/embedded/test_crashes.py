@@ -131,13 +131,14 @@ def test_a_stranger_with_a_recorded_process_id_is_left_alone(start, name, strang
 
 def test_a_stopped_cluster_moves_if_its_port_is_taken_and_a_running_one_says_so(start):
     cluster = start(agents=1)
+    url = cluster.master_url
     kill_node(cluster, "master")
-    with socket.create_server(("127.0.0.1", urlsplit(cluster.master_url).port)):
+    with socket.create_server(("127.0.0.1", urlsplit(url).port)):
         with pytest.raises(meslab.MeslabError, match="taken its port"):
             start(agents=1)
         kill_node(cluster, "agent-1")
         moved = start(agents=1)
-    assert moved.master_url != cluster.master_url
+    assert moved.master_url == cluster.master_url != url
     assert moved.run(["true"], gpus=2).exit_code == 0
 
 
