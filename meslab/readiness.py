@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from meslab.clients.endpoint import TIMEOUT, Endpoint, RefusedError, UnreachableError
@@ -25,16 +26,20 @@ _ROUTINE = re.compile(r"I\d{4,8} |\[?[\d :,-]+.{,20}\b(INFO|DEBUG)\b")
 _NOISE = re.compile(r"^\s+(@|at|\.\.\.) |^\*\*\* |^WARNING: Logging before|^\s*$")
 
 
-def wait_until_usable(plan: Plan, driver: Driver, reporter: Reporter) -> None:
+def wait_until_usable(
+    plan: Plan, started: Sequence[Node], driver: Driver, reporter: Reporter
+) -> None:
+    """Others than those just started may exit and be restarted, as when ZooKeeper returns."""
     everyone = [node.name for node in plan.nodes]
     with closing(Leader(plan, everyone, driver.url, patience=0)) as master:
         fewest, progress_at = len(plan.nodes) + 1, 0.0
         while True:
             late = _late_nodes(plan, driver, master)
             alive = driver.running()
-            for node in plan.nodes:
-                if node.name not in alive:
+            for node in (each for each in plan.nodes if each.name not in alive):
+                if node in started or not (node.container and node.container.restarts):
                     raise _failure(f"{node.name} died as it started.", node, driver)
+                late.append(node)
             if not late:
                 return
             only_marathon = late[0].role == "marathon"

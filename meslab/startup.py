@@ -77,7 +77,7 @@ def _create(driver: Driver, record: Record, store: Store, retain: bool, reporter
     try:
         store.write(record)  # first, so that a crash at any later moment leaves a known cluster
         driver.start(record.plan, record.plan.nodes)
-        wait_until_usable(record.plan, driver, reporter)
+        wait_until_usable(record.plan, record.plan.nodes, driver, reporter)
     except BaseException as error:
         if retain:
             outcome = f"The cluster was kept. `meslab down --name {store.name}` removes it."
@@ -102,10 +102,8 @@ def _revive(intent: Intent, record: Record, store: Store, reporter: Reporter) ->
     dead = intent.missing(record.plan)
     if not dead:
         reporter.note(f"The cluster {store.name!r} is already running.")
-        intent.driver.start(
-            record.plan, []
-        )  # for what reaches it, which may have died with a login
-        wait_until_usable(record.plan, intent.driver, reporter)
+        intent.driver.start(record.plan, [])
+        wait_until_usable(record.plan, [], intent.driver, reporter)
         return
     reporter.note(f"Restarting {', '.join(node.name for node in dead)}.")
     intent.driver.stop(dead)
@@ -113,7 +111,7 @@ def _revive(intent: Intent, record: Record, store: Store, reporter: Reporter) ->
     store.write(record)
     try:
         intent.driver.start(record.plan, dead)
-        wait_until_usable(record.plan, intent.driver, reporter)
+        wait_until_usable(record.plan, dead, intent.driver, reporter)
     except BaseException:
         intent.driver.stop(dead)
         raise

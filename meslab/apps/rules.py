@@ -39,16 +39,12 @@ def checked_ids(source: Source, warn: Warn) -> list[str]:
 
 def check(definitions: Sequence[Definition], warn: Warn, agents: Sequence[Node] | None) -> None:
     """Raises InputError with every problem. Without a cluster, `agents` is None."""
-    custom = {each.name for node in agents or () for each in node.resources} - {
-        *_RESOURCES,
-        "ports",
-    }
+    offered = {each.name for node in agents or () for each in node.resources}
+    custom = offered - {*_RESOURCES, "ports"}
     problems, fenced = [], agents is None or any(node.fences_gpus for node in agents)
     for service in (each for definition in definitions for each in definition.services()):
-        found = [
-            *(_pod(service, fenced, warn) if service.kind == "pod" else _app(service, custom, warn))
-        ]
-        found += _roles(service)
+        own = _pod(service, fenced, warn) if service.kind == "pod" else _app(service, custom, warn)
+        found = [*own, *_roles(service)]
         if agents is not None:
             found += _constraints(service, agents)
         problems += [f"{service.id}: {problem}" for problem in found]
@@ -107,6 +103,12 @@ def _pod(pod: Definition, fenced: bool, warn: Warn) -> Iterator[str]:
         for key in container:
             if _MEANT.get(key.lower(), key.lower()) in _RESOURCES:
                 yield f"Marathon silently drops a container's {key!r}. It belongs in 'resources'."
+    overhead = pod.body.get("executorResources") or {}
+    yield from (
+        _amounts(overhead)
+        if isinstance(overhead, dict)
+        else ["'executorResources' must be a mapping."]
+    )
     if not as_list(pod.body["containers"]):
         yield "'containers' must be a list of at least one."
     if pod.body.get("legacySharedCgroups") is True:

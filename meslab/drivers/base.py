@@ -78,7 +78,10 @@ class Driver(ABC):
 
     @abstractmethod
     def start(self, plan: Plan, nodes: Sequence[Node]) -> None:
-        """Starts them side by side. They outlive the caller, and may not be usable yet."""
+        """Starts them side by side. They outlive the caller, and may not be usable yet.
+
+        With no nodes, it only restores what leads from this machine to those that run.
+        """
 
     @abstractmethod
     def running(self) -> set[str]:

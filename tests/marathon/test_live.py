@@ -77,6 +77,12 @@ def test_marathon_comes_back_after_losing_zookeeper(live):
     assert states(live) == {"/steady": ("running", 1)}
 
 
+def test_up_restarts_zookeeper_under_a_marathon_that_is_still_failing(real_marathon, name):
+    meslab.up(name=name, agents=0)
+    container(name, "zookeeper").stop(timeout=0)
+    assert meslab.up(name=name, agents=0).status()["state"] == "running"
+
+
 def test_apps_come_back_after_an_engine_restart(real_marathon, lab, name):
     meslab.up(name=name, agents=1, marathon=True).deploy(app("steady"))
     with engine_stopped():

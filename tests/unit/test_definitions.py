@@ -1,9 +1,12 @@
 """App definitions as people write them, and `deploy --check`."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import meslab
 from meslab.apps.definition import load_definitions
@@ -92,9 +95,50 @@ def test_check_exits_2_with_every_problem():
 
 
 def test_unknown_fields_pass_untouched_and_the_callers_data_is_not_changed():
-    given = {"id": "a", "cmd": "true", "later": {"n": 3, "text": "007", "on": False, "no": None}}
-    assert load_definitions(given)[0].body == given | {"id": "/a"}
-    assert given["id"] == "a"
+    mine = {"id": "a", "cmd": "true", "later": {"n": 3, "text": "007", "on": False, "no": None}}
+    assert load_definitions(mine)[0].body == mine | {"id": "/a"}
+    assert mine["id"] == "a"
+
+
+KEYS = st.sampled_from(
+    [
+        "id",
+        "cmd",
+        "args",
+        "gpus",
+        "container",
+        "type",
+        "docker",
+        "image",
+        "networks",
+        "mode",
+        "portMappings",
+        "containers",
+        "resources",
+        "executorResources",
+        "scheduling",
+        "placement",
+        "constraints",
+        "acceptedResourceRoles",
+        "apps",
+        "groups",
+    ]
+)
+JUNK = st.recursive(
+    st.sampled_from([None, True, -1, 1.5, "", "a", "MESOS"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@pytest.mark.filterwarnings("ignore::meslab.MeslabWarning")
+@settings(max_examples=500)
+@given(st.sampled_from([APP, pod()]), st.dictionaries(KEYS, JUNK, max_size=3))
+def test_any_shape_is_refused_or_has_amounts(sound, junk):
+    with suppress(meslab.InputError):
+        meslab.check_definition(sound | junk)
+        for service in load_definitions(sound | junk)[0].services():
+            assert all(amount >= 0 for amount in service.amounts().values())
 
 
 CLEAN = {"id": "/a", "cmd": "true", "gpus": 1, "cpus": 0.5, "requirePorts": False}
