@@ -46,11 +46,11 @@ def test_recorded_attributes_mean_the_same_to_a_real_agent(start):
 
 
 def test_flags_reach_the_daemons_and_the_users_environment_does_not(start, monkeypatch):
-    for name in "MESOS_OFFER_TIMEOUT", "MESOS_MASTER", "LIBPROCESS_SSL_ENABLED", "http_proxy":
+    for name in "MESOS_RATE_LIMITS", "MESOS_MASTER", "LIBPROCESS_SSL_ENABLED", "http_proxy":
         monkeypatch.setenv(name, "1")
     cluster = start({"master_flags": {"roles": "a,b"}, "agents": {"flags": {"gc_delay": "2days"}}})
     assert state(cluster.master_url)["flags"]["roles"] == "a,b"
-    assert "offer_timeout" not in state(cluster.master_url)["flags"]
+    assert "rate_limits" not in state(cluster.master_url)["flags"]
     assert state(cluster.agents[0].url)["flags"]["gc_delay"] == "2days"
     assert cluster.run(["true"]).exit_code == 0
 
