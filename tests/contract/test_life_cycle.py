@@ -176,7 +176,11 @@ def test_a_second_up_restarts_what_died(up, name, nodes, while_down):
         ("master_flags: {allocation_interval: soon}", "master", "allocation_interval"),
     ],
 )
-def test_a_daemon_that_dies_fails_up_with_its_log_and_leaves_only_logs(up, name, spec, node, cause):
+def test_a_daemon_that_dies_fails_up_with_its_log_and_leaves_only_logs(
+    up, name, driver, spec, node, cause
+):
+    if driver == "docker":  # where Clusterd would first abort for want of any cgroups isolator
+        spec = spec.replace("no/such", "'cgroups/mem,no/such'")
     Path("meslab.yaml").write_text(spec)
     message = meslab_cli(*up, expect=1).stderr.partition("Error: ")[2]
     assert message.startswith(node)

@@ -63,8 +63,9 @@ def test_a_run_under_way_carries_on(cluster):
 
 
 def test_without_a_quorum_commands_fail_and_up_mends_it(cluster):
-    for name in list(masters(cluster))[:2]:
-        container(cluster.name, name).kill()
+    standby = next(name for name, state in masters(cluster).items() if state == "standby")
+    container(cluster.name, standby).kill()
+    kill_leader(cluster)  # which, left alive, would go on until it next wrote to the registry
     eventually(lambda: cluster.status()["master_state"] != "running", 120)
     meslab_cli("run", "--name", cluster.name, "true", expect=1)
     assert meslab.up(**OPTIONS).run(["true"]).exit_code == 0

@@ -53,7 +53,9 @@ def _main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(_OPEN_FILES, hard)), hard))
     engine = Engine(variables)
     for container, ports in wanted.items():
-        if listeners := list(_listen(ports)):
+        # A port may have been free because its node had just exited. The engine needs it back.
+        state = engine.api.inspect_container(container)["State"]
+        if state["Status"] in ("running", "paused") and (listeners := list(_listen(ports))):
             threading.Thread(target=_serve, args=(engine, container, listeners)).start()
     os.dup2(2, 1)
 
