@@ -20,7 +20,6 @@ class RegisteredAgent:
     active: bool
     total: list[Resource]
     used: list[Resource]
-    offered: list[Resource]
 
 
 def registered_agents(master: Endpoint) -> dict[tuple[str, int], RegisteredAgent]:
@@ -58,9 +57,9 @@ def check_web_ui(url: str) -> None:
 
 def _agent(entry: Json) -> RegisteredAgent:
     info = entry["agent_info"]
-    total, used, offered = (
+    total, used = (
         [from_json(resource) for resource in entry.get(f"{kind}_resources", [])]
-        for kind in ("total", "allocated", "offered")
+        for kind in ("total", "allocated")
     )
     address = info["hostname"], info["port"]
-    return RegisteredAgent(info["id"]["value"], address, entry["active"], total, used, offered)
+    return RegisteredAgent(info["id"]["value"], address, entry["active"], total, used)

@@ -36,7 +36,7 @@ def framework_for(
 
 
 def _with_image(job: Job, plan: Plan, reporter: Reporter) -> Job:
-    able = [node for node in plan.agents if "image_providers" in node.flags]
+    able = plan.agents_for_images
     if job.gpus and any(n.container and n.container.cards and not n.fences_gpus for n in able):
         reporter.warn("where GPUs are only counted, a task with an image cannot use the cards")
     return replace(job, agents=[node.name for node in able])

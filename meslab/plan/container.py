@@ -14,8 +14,9 @@ SHARED_VOLUME = "shared"
 SHARED_FOLDER = f"{NODES_FOLDER}/{SHARED_VOLUME}"
 IMAGES_FOLDER = f"{SHARED_FOLDER}/images"
 TOOLS_FOLDER = "/opt/meslab/bin"
-SECCOMP_PROFILE = "seccomp=seccomp.json"
-"""The file is in compose/."""
+SECCOMP_FILE = "seccomp.json"
+"""In compose/."""
+SECCOMP_PROFILE = f"seccomp={SECCOMP_FILE}"
 NO_CARDS = {"NVIDIA_VISIBLE_DEVICES": "void"}
 """For an engine whose default runtime is nvidia."""
 LOG_OPTIONS = {"max-size": "50m", "max-file": "2"}

@@ -113,6 +113,10 @@ class Plan:
     def agents(self) -> list[Node]:
         return [node for node in self.nodes if node.role == "agent"]
 
+    @property
+    def agents_for_images(self) -> list[Node]:
+        return [node for node in self.agents if "image_providers" in node.flags]
+
     def to_json(self) -> Json:
         nodes = (asdict(node).items() for node in self.nodes)
         return {"nodes": [{k: v for k, v in node if v is not None} for node in nodes]}

@@ -10,13 +10,12 @@ from meslab.drivers.docker.containers import command_of, container_of, image_of
 from meslab.drivers.docker.node_image import build_files, compose_folder
 from meslab.drivers.loopback import LOOPBACK
 from meslab.errors import InputError
-from meslab.plan.container import LOG_OPTIONS, SECCOMP_PROFILE
+from meslab.plan.container import LOG_OPTIONS, SECCOMP_FILE, SECCOMP_PROFILE
 from meslab.plan.model import Container, Node, Plan
 from meslab.plan.ports import task_ports
 from meslab.recordio import Json
 
 _HEADING = "# Written by `meslab render compose`. Start it with: docker compose up --detach\n"
-_PROFILE = SECCOMP_PROFILE.partition("=")[2]
 
 
 def compose_file(name: str, plan: Plan, folder: str) -> str:
@@ -31,7 +30,7 @@ def compose_file(name: str, plan: Plan, folder: str) -> str:
 def write_folder(name: str, plan: Plan, folder: Path) -> None:
     """The compose file with all that it refers to. Refuses to replace a file that differs."""
     files = build_files() | {
-        _PROFILE: (compose_folder() / _PROFILE).read_bytes(),
+        SECCOMP_FILE: (compose_folder() / SECCOMP_FILE).read_bytes(),
         "compose.yaml": compose_file(name, plan, ".").encode(),
     }
     for path, content in files.items():
@@ -44,7 +43,7 @@ def write_folder(name: str, plan: Plan, folder: Path) -> None:
 
 def _service(plan: Plan, node: Node, folder: str) -> Json:
     container, (hostname, port) = container_of(node), node.address
-    profile = f"seccomp={folder}/{_PROFILE}"
+    profile = f"seccomp={folder}/{SECCOMP_FILE}"
     volumes = [f"{name}:{path}" for name, path in container.volumes.items()]
     first = node is plan.master  # the others use the image that it builds
     spans = (

@@ -11,7 +11,7 @@ from meslab.drivers.docker import marks
 from meslab.drivers.docker.engine import Engine
 from meslab.drivers.docker.node_image import compose_folder, node_image_name
 from meslab.drivers.loopback import LOOPBACK
-from meslab.plan.container import LOG_OPTIONS, SECCOMP_PROFILE
+from meslab.plan.container import LOG_OPTIONS, SECCOMP_FILE, SECCOMP_PROFILE
 from meslab.plan.facts import CardAccess
 from meslab.plan.model import Container, Node, Plan
 from meslab.plan.ports import task_ports
@@ -53,7 +53,7 @@ def settings_for(
 ) -> Json:
     """The arguments of create_container."""
     api, container, (hostname, port) = engine.api, container_of(node), node.address
-    profile = "seccomp=" + (compose_folder() / SECCOMP_PROFILE.partition("=")[2]).read_text()
+    profile = "seccomp=" + (compose_folder() / SECCOMP_FILE).read_text()
     volumes = [Mount(path, own.name(name)) for name, path in container.volumes.items()]
     files = container.open_files
     host_config = api.create_host_config(

@@ -176,7 +176,7 @@ class DockerDriver(Driver):
             return network.host_address(self._engine, self._own)
 
     def load_image(self, plan: Plan, image: str | Path, reporter: Reporter) -> dict[str, str]:
-        able = [node for node in plan.agents if "image_providers" in node.flags]
+        able = plan.agents_for_images
         if not able:
             raise InputError(
                 "No agent of this cluster can run images.",

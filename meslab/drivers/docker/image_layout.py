@@ -11,6 +11,7 @@ import json
 import tarfile
 from collections.abc import Sequence
 
+from meslab.drivers.docker.archives import add_file
 from meslab.recordio import Json
 
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -42,9 +43,9 @@ def old_layout(name: str, layer_paths: Sequence[str], config: Json) -> bytes:
             link.type, link.linkname = tarfile.SYMTYPE, f"../{path}"
             archive.addfile(link)
         top = _add_layer(archive, parent, {"config": _run_settings(config.get("config") or {})})
-        _add_file(archive, f"{top}/layer.tar", _EMPTY_ARCHIVE)
+        add_file(archive, f"{top}/layer.tar", _EMPTY_ARCHIVE)
         repository, tag = split_name(name)
-        _add_file(archive, "repositories", json.dumps({repository: {tag: top}}).encode())
+        add_file(archive, "repositories", json.dumps({repository: {tag: top}}).encode())
     return result.getvalue()
 
 
@@ -65,13 +66,7 @@ def _run_settings(given: Json) -> Json:
 
 def _add_layer(archive: tarfile.TarFile, parent: str, fields: Json) -> str:
     layer = hashlib.sha256(json.dumps([parent, fields], sort_keys=True).encode()).hexdigest()
-    _add_file(
+    add_file(
         archive, f"{layer}/json", json.dumps(fields | {"id": layer, "parent": parent}).encode()
     )
     return layer
-
-
-def _add_file(archive: tarfile.TarFile, path: str, content: bytes) -> None:
-    member = tarfile.TarInfo(path)
-    member.size = len(content)
-    archive.addfile(member, io.BytesIO(content))

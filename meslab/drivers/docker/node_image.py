@@ -9,6 +9,7 @@ from collections import deque
 from pathlib import Path
 
 from meslab import home
+from meslab.drivers.docker.archives import add_file
 from meslab.drivers.docker.engine import Engine
 from meslab.drivers.docker.pull import find_image, find_or_pull
 from meslab.errors import MeslabError, as_input
@@ -93,8 +94,6 @@ def _context() -> io.BytesIO:
     context = io.BytesIO()
     with tarfile.open(fileobj=context, mode="w") as archive:
         for name, content in build_files().items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
+            add_file(archive, name, content)
     context.seek(0)
     return context
