@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from meslab.base.errors import InputError, MeslabError, MeslabWarning, WaitTimeout
     from meslab.base.waiting import wait_until
     from meslab.jobs.job import RunResult
-    from meslab.jobs.records import DetachedJob
+    from meslab.jobs.records import DetachedJob, JobTask
     from meslab.state.tasks import Task
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Cluster",
     "DetachedJob",
     "InputError",
+    "JobTask",
     "MeslabError",
     "MeslabWarning",
     "Node",
@@ -40,6 +41,7 @@ _MODULES = {
     "Cluster": "api.cluster",
     "DetachedJob": "jobs.records",
     "InputError": "base.errors",
+    "JobTask": "jobs.records",
     "MeslabError": "base.errors",
     "MeslabWarning": "base.errors",
     "Node": "api.nodes",

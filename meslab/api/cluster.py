@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -78,7 +79,7 @@ class Cluster:
     def _queue(self) -> JobQueue:
         from meslab.jobs.queue import JobQueue
 
-        return JobQueue(self.name)
+        return JobQueue(*self._plan_and_driver(), self._reporter)
 
     @contextmanager
     def _changing(self, subjects: Collection[str] | None = None) -> Iterator[None]:
@@ -220,13 +221,23 @@ class Cluster:
             "MESLAB_HOST_ADDRESS": self._driver.host_address(),
         } | ({"MARATHON_URL": marathon} if marathon else {})
 
-    def logs(self, node: str = "master", *, follow: bool = False) -> Iterator[bytes]:
-        """Yields a node's log in pieces, or else the output of the job or the app with that id."""
+    def logs(
+        self, node: str = "master", *, follow: bool = False, task: int | None = None
+    ) -> Iterator[bytes]:
+        """Yields a node's log in pieces, or else the output of the job or the app with that id.
+
+        `task` picks one task of a job by its index.
+        """
+        from meslab.jobs.logs import job_output
+
+        if task is not None:
+            return job_output(queue := self._queue(), queue.describe(node), task, follow)
         try:
             found, driver = self._node(node)
         except InputError as error:
-            if job := self._queue().find(node):
-                return self._queue().output(job, follow)
+            with suppress(InputError):
+                if re.fullmatch(r"(job-|run-)?\d+", node):
+                    return job_output(queue := self._queue(), queue.describe(node), None, follow)
             if not self._record.plan.marathon:
                 raise InputError(
                     f"The cluster {self.name!r} has no node or job {node!r}.",
@@ -279,53 +290,79 @@ class Cluster:
         self,
         command: Command,
         *,
+        stdin: BinaryIO | None = None,
         stdout: BinaryIO | None = None,
         stderr: BinaryIO | None = None,
+        tty: bool = False,
         **options: Unpack[Options],
     ) -> RunResult:
         """Runs a task and waits for it. The command is a list of arguments, or a shell string.
 
         Output is streamed to `stdout` and `stderr` if given, and otherwise into the result.
+        `stdin` must be a real file. `tty` gives the task a terminal.
         """
-        return self.run_many(command, count=1, stdout=stdout, stderr=stderr, **options)[0]
+        streams: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "tty": tty}
+        return self.run_many(command, count=1, **streams, **options)[0]
 
     def run_many(
         self,
         command: Command,
         *,
         count: int,
+        stdin: BinaryIO | None = None,
         stdout: BinaryIO | None = None,
         stderr: BinaryIO | None = None,
+        tty: bool = False,
         **options: Unpack[Options],
     ) -> list[RunResult]:
         """Runs `count` tasks as `run` does, as many at once as fit."""
+        from meslab.jobs.foreground import RunStreams, foreground_run
         from meslab.jobs.request import request_for
-        from meslab.jobs.runner import framework_for
 
-        request = request_for(command, count, options)
-        plan, driver = self._plan_and_driver()
-        with framework_for(request, plan, driver, self._reporter, (stdout, stderr)) as framework:
-            return framework.run()
+        request, streams = (
+            request_for(command, count, options),
+            RunStreams(stdin, stdout, stderr, tty),
+        )
+        with foreground_run(request, self._queue(), streams) as run:
+            return run.run()
 
     def submit(
         self, command: Command, *, count: int = 1, **options: Unpack[Options]
     ) -> DetachedJob:
         """Queues a job with the options of `run`, and returns at once. Jobs start in order."""
         from meslab.jobs.request import request_for
-        from meslab.jobs.runner import prepare_job
 
         request = request_for(command, count, options)
-        prepare_job(request, *self._plan_and_driver(), self._reporter)
         with self._changing():
-            return self._queue().add(request.job, request.workdir, request.image)
+            return self._queue().submit(request)
 
-    def jobs(self) -> list[DetachedJob]:
-        """Returns the jobs that were queued with `submit`, the oldest first."""
-        return self._queue().jobs()
+    def retry(self, job_id: str, **options: Unpack[Options]) -> DetachedJob:
+        """Queues the failed tasks of an ended job as a new job. `options` replace the old ones."""
+        with self._changing():
+            return self._queue().retry(job_id, options)
+
+    def jobs(
+        self, *, all: bool = False, state: str | Sequence[str] | None = None
+    ) -> list[DetachedJob]:
+        """Returns the detached jobs, the oldest first. `all` adds the foreground runs."""
+        return self._queue().jobs([state] if isinstance(state, str) else state, with_runs=all)
+
+    def job(self, job_id: str) -> DetachedJob:
+        """Returns a job by its id, or a detached job by its number."""
+        return self._queue().job(job_id)
+
+    def wait(self, job_id: str, timeout: float | None = None) -> DetachedJob:
+        """Returns a job once it has ended. After `timeout` seconds it raises WaitTimeout."""
+        __tracebackhide__ = True
+        return self._queue().wait(job_id, timeout)
 
     def kill_job(self, job_id: str) -> DetachedJob:
         """Kills a queued or running job, and returns it once it has ended."""
-        return self._queue().kill(job_id)
+        return self.kill_jobs([job_id])[0]
+
+    def kill_jobs(self, job_ids: Sequence[str]) -> list[DetachedJob]:
+        """Kills several jobs in one step, so that none of them starts in the place of another."""
+        return self._queue().kill(job_ids)
 
     def exec(
         self,

@@ -50,5 +50,15 @@ def jobs_folder(cluster: str) -> Path:
     return clusters_folder() / cluster / "jobs"
 
 
+def queue_folder(cluster: str) -> Path:
+    """Returns the folder of a scheduler that runs on this machine."""
+    return jobs_folder(cluster) / "queue"
+
+
+def last_job_file(cluster: str) -> Path:
+    """Returns the file with the id of the latest detached job, for shell completion."""
+    return jobs_folder(cluster) / "last"
+
+
 def clusters_folder() -> Path:
     return state_folder() / "clusters"

@@ -25,11 +25,13 @@ def nodes(context: typer.Context) -> list[str]:
 
 
 def jobs(context: typer.Context) -> list[str]:
-    from meslab.jobs.records import job_folders
+    """Returns the ids of the detached jobs, which are numbered from 1."""
+    from meslab.base import home
 
-    with suppress(MeslabError):
+    with suppress(MeslabError, OSError, ValueError):
         if (name := current_name(context.params.get("name"))) in clusters():
-            return [folder.id for folder in job_folders(name)]
+            last = int(home.last_job_file(name).read_text().removeprefix("job-"))
+            return [f"job-{number}" for number in range(1, last + 1)]
     return []
 
 

@@ -62,10 +62,11 @@ def logs(
         Argument(metavar="NODE|JOB|APP", help="A name or id.", autocompletion=completion.logs),
     ] = "master",
     follow: Annotated[bool, Option("--follow", "-f", help="Follow the log.")] = False,
+    task: Annotated[int | None, Option(help="Print only this task of a job, from 0.")] = None,
     name: options.Name = None,
     debug: options.Debug = False,
 ) -> None:
     """Print a node's log, or the output of a job or an app."""
-    for chunk in options.cluster_from(name).logs(node, follow=follow):
+    for chunk in options.cluster_from(name).logs(node, follow=follow, task=task):
         sys.stdout.buffer.write(chunk)
         sys.stdout.buffer.flush()

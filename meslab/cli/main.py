@@ -47,8 +47,8 @@ app = typer.Typer(
 app.command()(lifecycle.up)
 # Options after the start of the user's command belong to that command.
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
-app.command()(jobs.jobs)
-app.command()(jobs.kill)
+for job_command in jobs.jobs, jobs.wait, run.retry, jobs.kill:
+    app.command()(job_command)
 app.command("spark-submit", context_settings=spark.SETTINGS)(spark.spark_submit)
 app.command()(apps.deploy)
 app.command()(apps.apps)

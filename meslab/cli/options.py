@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 DEBUG_VARIABLE = "MESLAB_DEBUG"
 NODE_HELP = "The node's name. `master` means the leading master."
+JOB_HELP = "The job's id or number."
 REMOTE = " or ".join(REMOTE_DRIVERS)
 
 
@@ -60,11 +61,11 @@ QuickFaults = Annotated[bool, Option("--quick-faults", help="Detect a lost agent
 NoMarathon = Annotated[bool, Option("--no-marathon", help="Do not start Marathon.")]
 
 
-def timeout_seconds(text: str | None) -> float | None:
+def timeout_seconds(text: str | None, option: str = "--timeout") -> float | None:
     if text is None:
         return None
     if (timeout := seconds(text)) is None:
-        raise InputError(f"--timeout: {text!r} is not a time.", "Give a time such as 90, 5m or 2h.")
+        raise InputError(f"{option}: {text!r} is not a time.", "Give a time such as 90, 5m or 2h.")
     return timeout
 
 

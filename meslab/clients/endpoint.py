@@ -1,6 +1,7 @@
 """An HTTP client for one daemon. It ignores HTTP_PROXY and the like, which are for the internet."""
 
 import json
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +12,7 @@ from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 
 TIMEOUT = 10.0
+_CHUNK_SIZE = 1 << 18
 
 
 class UnreachableError(MeslabError):
@@ -50,6 +52,14 @@ class Endpoint:
 
     def get(self, path: str, /, **query: str) -> Json:
         return self._decoded(self._request("GET", path, fields=query).data)
+
+    def download(self, path: str, /, **query: str) -> Iterator[bytes]:
+        """Yields a response's body in chunks."""
+        try:
+            with self._request("GET", path, fields=query, preload_content=False) as response:
+                yield from response.stream(_CHUNK_SIZE)
+        except urllib3.exceptions.HTTPError as error:
+            raise UnreachableError(f"{self.name} broke off a download.") from error
 
     def serves(self, path: str) -> bool:
         try:

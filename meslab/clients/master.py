@@ -11,6 +11,8 @@ from meslab.clients.endpoint import Endpoint
 from meslab.spec.resource import Resource
 from meslab.spec.resource_json import from_json
 
+QUEUE_FRAMEWORK = "meslab-run"
+"""The name of the framework that runs meslab's job queue."""
 _REREGISTER_SECONDS = 10.0
 
 

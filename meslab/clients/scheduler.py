@@ -1,7 +1,7 @@
 """A framework's connection to the master, on the v1 scheduler API."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -19,73 +19,36 @@ _READ_TIMEOUT = 50.0  # three missed heartbeats
 class Scheduler:
     """A subscribed framework. Without a failover_timeout, it ends when this process ends."""
 
-    def __init__(
-        self, master: Endpoint, framework: Json, keep_trying: Callable[[], bool] | None = None
-    ) -> None:
-        """Subscribes. After each failed reconnection, `keep_trying` decides whether to retry."""
-        self._master, self._framework, self._keep_trying = master, framework, keep_trying
-        self._resubscribes = master.can_fail_over or keep_trying is not None
-        self._torn_down = False
-        self.framework_id = self._subscribe({})
-        self.events = self._all_events()
-        """Yields events until the master is lost for good. SUBSCRIBED marks each reconnection."""
-
-    def call(self, kind: str, **arguments: Any) -> None:
-        try:
-            self._post(kind, arguments)
-        except MeslabError:
-            if not self._resubscribes:  # otherwise `events` shows whether the master is back
-                raise
-
-    def teardown(self) -> bool:
-        """Removes the framework. Returns whether the master accepted the call."""
-        self._torn_down = True
-        with suppress(MeslabError):
-            self._post("TEARDOWN", {})
-            return True
-        return False
-
-    def _post(self, kind: str, arguments: Json) -> None:
-        call = {"type": kind, "framework_id": {"value": self.framework_id}}
-        leader, stream = self._connection
-        leader.post(_PATH, call | ({kind.lower(): arguments} if arguments else {}), stream)
-
-    def _subscribe(self, identity: Json) -> str:
-        info = self._framework | ({"id": identity["framework_id"]} if identity else {})
-        response = self._master.post(
+    def __init__(self, master: Endpoint, framework: Json) -> None:
+        """Subscribes. A FrameworkInfo that has an id takes over that framework."""
+        identity = {"framework_id": framework["id"]} if "id" in framework else {}
+        response = master.post(
             _PATH,
-            {"type": "SUBSCRIBE", "subscribe": {"framework_info": info}, **identity},
+            {"type": "SUBSCRIBE", "subscribe": {"framework_info": framework}, **identity},
             preload_content=False,
             timeout=urllib3.Timeout(connect=TIMEOUT, read=_READ_TIMEOUT),
         )
-        self._stream = _read(response)
-        first = next(self._stream, {})
+        self.events = _read(response)
+        """Yields events until the connection is lost."""
+        first = next(self.events, {})
         if not first:
             raise UnreachableError("The master closed the connection.", "See `meslab status`.")
         if "subscribed" not in first:
             why = first.get("error", {}).get("message", "it gave no reason")
             raise MeslabError(f"The master refused the job: {why}.", "Check the master's flags.")
-        stream_id = {"Mesos-Stream-Id": response.headers["Mesos-Stream-Id"]}
-        self._connection = self._master.pinned(), stream_id
-        return str(first["subscribed"]["framework_id"]["value"])
+        self.framework_id = str(first["subscribed"]["framework_id"]["value"])
+        self._master = master.pinned()
+        self._stream_id = {"Mesos-Stream-Id": response.headers["Mesos-Stream-Id"]}
 
-    def _all_events(self) -> Iterator[Json]:
-        while True:
-            yield from self._stream
-            if not self._resubscribes or not self._resubscribe():
-                return
-            yield {"type": "SUBSCRIBED"}
+    def call(self, kind: str, **arguments: Any) -> None:
+        call = {"type": kind, "framework_id": {"value": self.framework_id}}
+        body = call | ({kind.lower(): arguments} if arguments else {})
+        self._master.post(_PATH, body, self._stream_id)
 
-    def _resubscribe(self) -> bool:
-        while not self._torn_down:
-            try:
-                return bool(self._subscribe({"framework_id": {"value": self.framework_id}}))
-            except UnreachableError:
-                if not self._keep_trying or not self._keep_trying():
-                    break
-            except MeslabError:
-                break
-        return False
+    def teardown(self) -> None:
+        """Removes the framework, if the master answers."""
+        with suppress(MeslabError):
+            self.call("TEARDOWN")
 
 
 def _read(response: urllib3.BaseHTTPResponse) -> Iterator[Json]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -14,13 +15,15 @@ from meslab.base.reporter import Reporter
 from meslab.drivers.loopback import LOOPBACK
 from meslab.drivers.scripts import ScriptOutcome
 from meslab.plan.facts import Capabilities, Hosts
-from meslab.plan.model import Plan, PlannedNode
+from meslab.plan.model import Bind, Plan, PlannedNode
 
 if TYPE_CHECKING:
     from meslab.spec.model import Spec
 
 GRACE = 3
 """The seconds between SIGTERM and SIGKILL when a node is stopped gently."""
+
+STDIN_FIFO = "stdin"
 
 Fault = Literal["paused", "cut"]
 """A paused node is frozen with its tasks. A cut agent cannot reach the masters, but runs on."""
@@ -34,6 +37,22 @@ class Command:
     env: Mapping[str, str] = field(default_factory=dict)
     workdir: Path | None = None
     image: str | None = None
+    mounts: Sequence[Bind] = ()
+    path: str = os.defpath
+    """The submitter's PATH, for tasks that run on the user's machine."""
+    detached: bool = False
+    """Whether the job outlives this process. Its stderr then goes to its stdout."""
+    reads_stdin: bool = False
+    """Whether the task's stdin is to be the FIFO STDIN_FIFO, which it makes in its sandbox."""
+    terminal: tuple[int, int] | None = None
+    """The rows and columns of the terminal that Mesos is to give the task."""
+
+    def terminal_info(self) -> Json:
+        """Returns the fields of a ContainerInfo that ask for the terminal, if there is one."""
+        if not self.terminal:
+            return {}
+        size = dict(zip(("rows", "columns"), self.terminal, strict=True))
+        return {"type": "MESOS", "tty_info": {"window_size": size}}
 
 
 @dataclass(frozen=True)
@@ -47,6 +66,16 @@ class TaskCommand:
     """The file in the sandbox that has the command's own stderr."""
     dispatcher: list[str] | None = None
     """The command of an executor that runs many tasks, each in a sandbox of its own."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """Variables for Mesos's executor and for the program that starts the command."""
+    cards_file: str | None = None
+    """The file in the sandbox in which a task names its fenced GPUs."""
+    start_marker: str = ""
+    """What a terminal shows just before the command's own output."""
+    not_found_hint: str | None = None
+    """What to tell the user if a task exits with 127."""
+    folders: Mapping[str, Json] = field(default_factory=dict)
+    """What `Driver.release_folder` needs for each of a detached job's folders, by a unique name."""
 
 
 @dataclass(frozen=True)
@@ -154,5 +183,9 @@ class Driver(ABC):
     def task_command(self, plan: Plan, command: Command) -> AbstractContextManager[TaskCommand]:
         """Yields the form of the command that the agents can run until the block ends.
 
-        What tasks write in the workdir belongs to the user.
+        What tasks write in the workdir and the mounts belongs to the user. If the block succeeds,
+        a detached command's folders stay until `release_folder`.
         """
+
+    def release_folder(self, folder: Json) -> None:  # noqa: B027
+        """Takes an entry of `TaskCommand.folders` away from the agents, and fetches any results."""

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from meslab.plan.model import Plan, PlannedNode
 
 if TYPE_CHECKING:
+    import socket
+
     from meslab.drivers.engine.connection import Engine
     from meslab.drivers.engine.products import Product
     from meslab.spec.model import Spec
@@ -46,6 +48,13 @@ class RemoteHosts(ABC):
     @abstractmethod
     def is_out_of_reach(self, node: PlannedNode) -> bool:
         """Returns whether the node may be running on a host that does not answer at present."""
+
+    @abstractmethod
+    def open_session(self, host: str, script: str, *arguments: str) -> socket.socket:
+        """Runs a shell script on a host, in the cluster's folder there, which `remove` deletes.
+
+        The socket is the script's stdin and stdout.
+        """
 
     @abstractmethod
     def inventory(self, spec: Spec, plan: Plan) -> str:

@@ -1,1 +1,1 @@
-"""Runs commands as Mesos tasks for `meslab run`, in the foreground or through the job queue."""
+"""Submits commands to a cluster's job queue, and follows them. scheduler/ runs the queue."""

@@ -11,6 +11,10 @@ from meslab.spec.resource import check_role
 MAX_COUNT = 100_000
 MIN_CPUS = 0.001
 MIN_MEM = 1
+DEFAULT_GRACE = 3.0
+MAX_PRIORITY = 1_000_000
+_LIMITS = {"count": MAX_COUNT, "priority": MAX_PRIORITY, "retries": 1000, "grace": 86_400}
+_MAX_LABEL = 200
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,14 @@ class Job:
     """How much of each further resource: an amount, or a number of items or ports."""
     constraints: Mapping[str, str] = field(default_factory=dict)
     role: str | None = None
+    gang: bool = False
+    label: str | None = None
+    priority: int = 0
+    retries: int = 0
+    after: Sequence[str] = ()
+    grace: float = DEFAULT_GRACE
+    needs_full_memory: bool = False
+    """Whether a task waits for its default memory. Nobody would see a notice that it got less."""
 
     def may_run_on(self, agent: str) -> bool:
         return self.agents is None or agent in self.agents
@@ -51,8 +63,14 @@ class Job:
             raise InputError("There is no command to run.", "Try `meslab run -- echo hello`.")
         _check_number("gpus", self.gpus, 0, whole=True)
         _check_number("count", self.count, 1, whole=True)
-        if self.count > MAX_COUNT:
-            raise InputError(f"--count {self.count} is past the limit of {MAX_COUNT}.")
+        _check_number("priority", self.priority, -MAX_PRIORITY, whole=True)
+        _check_number("retries", self.retries, 0, whole=True)
+        _check_number("grace", self.grace, 0)
+        for name, limit in _LIMITS.items():
+            if (value := getattr(self, name)) > limit:
+                raise InputError(f"--{name} {value:.15g} is past the limit of {limit}.")
+        if self.label is not None and not _is_label(self.label):
+            raise InputError(f"--label must be one line of 1 to {_MAX_LABEL} printable characters.")
         for name, minimum in ("cpus", MIN_CPUS), ("mem", MIN_MEM), ("timeout", 0.001):
             if getattr(self, name) is not None:
                 _check_number(name, getattr(self, name), minimum)
@@ -65,6 +83,10 @@ class Job:
                 raise InputError(f"{name!r} cannot be the name of an environment variable.")
         if any("\0" in text for text in (*self.command, *self.env, *self.env.values())):
             raise InputError("A command and its environment cannot hold a NUL character.")
+
+
+def _is_label(label: object) -> bool:
+    return isinstance(label, str) and label.isprintable() and 0 < len(label) <= _MAX_LABEL
 
 
 def _checked_role(role: str) -> str:
@@ -81,4 +103,4 @@ def _check_number(name: str, value: object, minimum: float, whole: bool = False)
     valid = isinstance(value, int | float) and minimum <= value < 1e12
     if not valid or (whole and math.modf(value)[0]):  # type: ignore[arg-type]
         kind = "whole number" if whole else "number"
-        raise InputError(f"--{name} must be a {kind} of at least {minimum:g}, not {value!r}.")
+        raise InputError(f"--{name} must be a {kind} of at least {minimum:.15g}, not {value!r}.")

@@ -1,12 +1,10 @@
 """Works out whether a task fits on an agent and what it takes there, and explains any wait."""
 
 import math
-import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from meslab.base.errors import InputError
-from meslab.base.reporter import Reporter
 from meslab.jobs.job import MIN_CPUS, MIN_MEM, Job
 from meslab.spec.resource import Resource
 from meslab.spec.values import Items, Quantity, format_value
@@ -16,12 +14,6 @@ Amounts = dict[str, float]
 _UNITS = {"gpus": ("GPU", "GPUs"), "cpus": ("cpu", "cpus"), "mem": ("MB of memory",) * 2}
 _SHARE_WITHOUT_GPUS = 1 / 8
 _MEM_WITHOUT_GPUS = 128
-_FIRST_CHECK, _CHECK_INTERVAL = 0.25, 1.0
-_MAX_CHECKS_WITHOUT_OFFER = 3  # free resources are normally offered within milliseconds
-_NOT_OFFERED = (
-    "fits on an agent, but gets no offer: another framework holds the offers without answering "
-    "(until the master's offer_timeout), or a quota keeps them back"
-)
 
 
 @dataclass(frozen=True)
@@ -42,7 +34,8 @@ def size_of(value: Quantity) -> float:
 
 def amounts_of(resources: Iterable[Resource], job: Job | None = None) -> Amounts:
     """Returns the totals of GPUs, cpus, memory and the job's further resources, over all roles."""
-    amounts = dict.fromkeys([*_UNITS, *(job.extras if job else [])], 0.0)
+    extras = [*job.extras, *["ports"] * job.gang] if job else []
+    amounts = dict.fromkeys([*_UNITS, *extras], 0.0)
     for resource in (each for each in resources if each.name in amounts):
         amounts[resource.name] = round(amounts[resource.name] + size_of(resource.value), 3)
     return amounts
@@ -73,7 +66,7 @@ def take(job: Job, total: Amounts, offered: Amounts) -> Amounts | None:
     By default a task with half of an agent's GPUs gets half of its cpus and memory: its share.
     If other tasks hold more, it accepts down to half its share, so that no GPU stands idle.
     """
-    least = _minimum(job, total)
+    least = minimum(job, total)
     if _short_of(least, offered):
         return None
     part = job.gpus / math.floor(offered["gpus"]) if job.gpus else 1
@@ -84,12 +77,47 @@ def take(job: Job, total: Amounts, offered: Amounts) -> Amounts | None:
 
 
 def could_hold(job: Job, agent: Capacity) -> bool:
-    return not _short_of(_minimum(job, agent.total), agent.total)
+    return not _short_of(minimum(job, agent.total), agent.total)
+
+
+def gang_leader(job: Job) -> Job:
+    """Returns the job of a gang's first task, which also needs a port for MASTER_PORT."""
+    return replace(job, extras={**job.extras, "ports": job.extras.get("ports", 0) + 1})
+
+
+def could_hold_gang(job: Job, agents: Sequence[Capacity]) -> bool:
+    has_port = any(could_hold(gang_leader(job), agent) for agent in agents)
+    return has_port and _room(job, agents, free=False) >= job.count
+
+
+def _check_gang(job: Job, agents: Sequence[Capacity]) -> None:
+    if (room := _room(job, agents, free=False)) < job.count:
+        raise InputError(
+            f"The gang has {job.count} tasks, and the agents could hold {room} of them at once.",
+            "Ask for fewer or smaller tasks, or start a cluster with more agents.",
+        )
+    if not could_hold_gang(job, agents):
+        raise InputError(
+            "The gang needs a port for MASTER_PORT, and its agents offer none to spare.",
+            "Give the agents ports under 'resources' in the spec.",
+        )
+
+
+def _room(job: Job, agents: Sequence[Capacity], free: bool) -> int:
+    """Returns how many of the job's tasks the agents can hold at once."""
+
+    def room(agent: Capacity) -> int:
+        has, needed = agent.free if free else agent.total, minimum(job, agent.total).items()
+        return min(math.floor(round(has[name] / size, 6)) for name, size in needed if size)
+
+    return sum(map(room, agents))
 
 
 def check_possible(job: Job, agents: Sequence[Capacity]) -> None:
     """Raises InputError if none of the agents could hold a task of the job, even when idle."""
-    if any(could_hold(job, agent) for agent in agents):
+    if able := [agent for agent in agents if could_hold(job, agent)]:
+        if job.gang:
+            _check_gang(job, able)
         return
     if not agents:
         raise InputError("The cluster has no agents.", "Start a cluster with --agents N.")
@@ -102,9 +130,21 @@ def check_possible(job: Job, agents: Sequence[Capacity]) -> None:
 
 def explain_wait(job: Job, agents: Sequence[Capacity]) -> str | None:
     """Returns what a task lacks on agents that could hold it when idle, or None if it fits now."""
-    if any(not _short_of(_minimum(job, agent.total), agent.free) for agent in agents):
+    if job.gang and (room := _room(job, agents, free=True)) < job.count:
+        return f"has {job.count} tasks, and the agents have room for {room}"
+    if any(not _short_of(minimum(job, agent.total), agent.free) for agent in agents):
         return None
     return _shortage(job, agents, free=True)[1]
+
+
+def explain_small_share(job: Job, taken: Amounts, total: Amounts) -> str | None:
+    """Returns a notice if a task has got less than its default memory."""
+    if taken["mem"] >= (share := _round_down("mem", _wanted(job, total)["mem"])):
+        return None
+    return (
+        f"The agent is busy, so a task gets {_quantity('mem', taken['mem'])}, not its share of "
+        f"{format_value(share)}. With --mem, the task would wait instead."
+    )
 
 
 def explain_shortage(needed: Amounts, available: Sequence[Amounts], free: bool) -> str | None:
@@ -115,7 +155,7 @@ def explain_shortage(needed: Amounts, available: Sequence[Amounts], free: bool) 
 
 
 def _shortage(job: Job, agents: Sequence[Capacity], free: bool) -> tuple[str, str]:
-    pairs = [(_minimum(job, agent.total), agent.free if free else agent.total) for agent in agents]
+    pairs = [(minimum(job, agent.total), agent.free if free else agent.total) for agent in agents]
     return _first_to_lack(pairs, free)
 
 
@@ -143,13 +183,16 @@ def _wanted(job: Job, total: Amounts) -> Amounts:
     return {"cpus": job.cpus or share["cpus"], "mem": job.mem or share["mem"]}
 
 
-def _minimum(job: Job, total: Amounts) -> Amounts:
+def minimum(job: Job, total: Amounts) -> Amounts:
+    """Returns the least that a task accepts. A gang's tasks are all to be of the same size."""
     wanted = _wanted(job, total)
+    cpus = _round_down("cpus", wanted["cpus"]) if job.gang else wanted["cpus"] / 2
+    mem = wanted["mem"] // (1 if job.gang or job.needs_full_memory else 2)
     return {
         "gpus": job.gpus,
         **job.extras,
-        "cpus": round(job.cpus or max(MIN_CPUS, wanted["cpus"] / 2), 3),
-        "mem": round(job.mem or max(MIN_MEM, wanted["mem"] // 2), 3),
+        "cpus": round(job.cpus or max(MIN_CPUS, cpus), 3),
+        "mem": round(job.mem or max(MIN_MEM, mem), 3),
     }
 
 
@@ -168,47 +211,3 @@ def _quantity(name: str, value: float) -> str:
 
 def _unit(name: str) -> tuple[str, ...]:
     return _UNITS.get(name, (f"of {name}",) * 2)
-
-
-class WaitReporter:
-    """Tells the user why a job's tasks wait, and when a task gets less than its default memory."""
-
-    def __init__(self, job: Job, reporter: Reporter) -> None:
-        self._job = job
-        self._reporter = reporter
-        self._next_check = time.monotonic() + _FIRST_CHECK
-        self._checks_without_offer = 0
-        self._pending = job.count
-        self._reason: str | None = None
-        self._has_reported_share = False
-
-    def is_due(self) -> bool:
-        return time.monotonic() >= self._next_check
-
-    def report(self, candidates: list[Capacity], pending: int) -> None:
-        """Reports why the pending tasks wait, if the reason has changed."""
-        self._next_check = time.monotonic() + _CHECK_INTERVAL
-        reason = explain_wait(self._job, candidates)
-        is_stalled = reason is None and pending == self._pending
-        self._checks_without_offer = self._checks_without_offer + 1 if is_stalled else 0
-        self._pending = pending
-        if self._checks_without_offer > _MAX_CHECKS_WITHOUT_OFFER:
-            reason = _NOT_OFFERED
-        if reason and reason != self._reason:
-            self._reason = reason
-            count = self._job.count
-            who = "the task" if count == 1 else f"{pending} of {count} tasks. Each"
-            self._reporter.note(f"Waiting: {who} {reason}.")
-
-    def note_share(self, taken: Amounts, total: Amounts) -> None:
-        share = _round_down("mem", _wanted(self._job, total)["mem"])
-        if taken["mem"] < share and not self._has_reported_share:
-            self._has_reported_share = True
-            self._reporter.note(
-                f"The agent is busy, so a task gets {_quantity('mem', taken['mem'])}, not its "
-                f"share of {format_value(share)}. With --mem, the task would wait instead."
-            )
-
-    def why_not_started(self) -> str:
-        why = f": it {self._reason}" if self._reason else ""
-        return f"The task never started{why}."

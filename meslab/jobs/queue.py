@@ -1,93 +1,209 @@
-"""The queue of a cluster's detached jobs. The first job and each running job have a process."""
+"""A cluster's job queue, as commands and the library use it."""
 
-import fcntl
-import os
+import socket
 import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
 
 from meslab.base import home
-from meslab.base.background import start_in_background
-from meslab.base.errors import InputError, MeslabError
-from meslab.base.files import locked
+from meslab.base.errors import DriverDownError, InputError, WaitTimeout
+from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
-from meslab.base.waiting import poll
-from meslab.jobs.job import Job
-from meslab.jobs.records import ACTIVE, DetachedJob, JobFolder, job_folders, number_of
+from meslab.drivers.interface import Driver
+from meslab.jobs.connection import MAX_ABSENCE, ConnectionLostError, SchedulerConnection
+from meslab.jobs.eligibility import prepare_job, with_eligible_agents
+from meslab.jobs.folder_format import job_folders
+from meslab.jobs.folders import JobFolders
+from meslab.jobs.records import DetachedJob, snapshot_of
+from meslab.jobs.request import Options, Request, request_for
+from meslab.jobs.scheduler.model import JOB_STATES
+from meslab.jobs.submission import NoticeRecorder, submission_for
+from meslab.plan.model import Plan
 
-KILLED = 143
-_POLL = 0.05
-_MAX_WAIT = 60.0
+_MAX_SILENCE = 15.0  # how long the scheduler may fail to answer while its host can be reached
+_PAUSE = 0.2
+_OUT_OF_REACH = "The master's host does not answer. Tasks run on, and meslab keeps trying."
 
 
 class JobQueue:
-    def __init__(self, cluster: str) -> None:
-        self._cluster, self._folder = cluster, home.jobs_folder(cluster)
+    def __init__(self, plan: Plan, driver: Driver, reporter: Reporter) -> None:
+        self.plan, self.driver, self.reporter, self.cluster = plan, driver, reporter, driver.cluster
+        self.connection = SchedulerConnection(plan, driver, reporter)
 
-    def add(self, job: Job, workdir: Path | None, image: str | None) -> DetachedJob:
-        data = {"state": "queued", "job": asdict(job), "workdir": workdir and str(workdir)}
-        with self._lock():
-            number = 1 + max(map(number_of, self._folder.glob("job-*")), default=0)
-            folder = JobFolder(self._folder / f"job-{number}")
-            folder.path.mkdir(mode=0o700, parents=True)
-            folder.output.touch()
-            folder.write(data | {"image": image, "path": os.environ.get("PATH", os.defpath)})
-        self.advance()
-        return folder.snapshot()
+    def submit(self, request: Request, as_job: str | None = None) -> DetachedJob:
+        """Queues a detached job. `as_job` is the id of a migrated job, which was checked before."""
+        recorder = NoticeRecorder(self.reporter)
+        if as_job:
+            job = with_eligible_agents(request, self.plan)
+        else:
+            job = prepare_job(request, self.plan, self.driver, recorder)
+            self.open()
+        settings, folders = self.connection.settings(), self._folders()
+        with ExitStack() as stack:
+            if request.workdir or request.mounts:
+                stack.callback(folders.start_watcher)
+                stack.enter_context(folders.lock())
+            making = submission_for(request, job, self.plan, self.driver, detached=True)
+            submission = stack.enter_context(making)
+            folders.record(provided := submission.command.folders, None)
+            # The scheduler needs only the folders' names.
+            command = replace(submission.command, folders={name: {} for name in provided})
+            submission = replace(submission, command=command, notices=recorder.notices)
+            if as_job:
+                submission = replace(submission, token=f"migrated-{as_job}")
+            arguments = {"settings": settings, "submission": submission.to_json(), "job_id": as_job}
+            [description] = self.connection.ask("submit", **arguments)
+            with suppress(OSError):  # the job is queued, whatever fails now
+                folders.record(provided, description["id"])
+                home.last_job_file(self.cluster).write_text(description["id"])
+        return snapshot_of(description)
 
-    def jobs(self) -> list[DetachedJob]:
-        self.advance()  # a crash or a reboot may have left the next job unstarted
-        return [folder.snapshot() for folder in job_folders(self._cluster)]
+    def retry(self, name: str, changes: Options) -> DetachedJob:
+        """Queues the failed tasks of a job that has ended as a new job, with changed options."""
+        old = self.job(name)
+        if old.exit_code is None:
+            fix = f"Wait for it with `meslab wait {old.id}`, or end it with `meslab kill {old.id}`."
+            raise InputError(f"{old.id} is {old.state}, and so cannot be retried yet.", fix)
+        if not old.exit_code:
+            raise InputError(f"{old.id} has finished, and has no failed task to retry.")
+        asked = self._request_of(old.id)
+        options = asked.options() | changes
+        options["env"] = {**asked.job.env, **(changes.get("env") or {})}
+        options["mounts"] = changes.get("mounts", asked.mounts)  # type: ignore[typeddict-item]
+        is_gang = asked.job.gang or options.get("gang")
+        indices = [task.index for task in old.tasks if task.exit_code or is_gang]
+        request = request_for(asked.job.command, len(indices), options)
+        return self.submit(replace(request, path=asked.path, indices=indices))
 
-    def advance(self) -> None:
-        """Starts the next job, unless an earlier one still waits for its resources."""
-        if not self._folder.exists():
-            return
-        with self._lock():
-            for folder in job_folders(self._cluster):
-                if (state := folder.snapshot().state) == "queued":
-                    self._start(folder)
-                has_more = state == "running" and folder.read().get("has_more")
-                if state in ("queued", "waiting") or has_more:
-                    return
+    def _request_of(self, job_id: str) -> Request:
+        from meslab.jobs.migration import stored_request
 
-    def find(self, job_id: str) -> JobFolder | None:
-        ids = job_id, f"job-{job_id}"
-        return next((each for each in job_folders(self._cluster) if each.id in ids), None)
+        if migrated := stored_request(self.cluster, job_id):
+            return migrated
+        if not (stored := self.connection.ask("submission", job=job_id)[0]["request"]):
+            raise InputError(f"{job_id} was not made by `meslab run`, and so cannot be retried.")
+        return Request.from_json(stored)
 
-    def kill(self, job_id: str) -> DetachedJob:
-        """Kills a job, and returns it once it has ended."""
-        if not (folder := self.find(job_id)):
-            raise InputError(f"There is no job {job_id!r}.", "`meslab jobs` lists the jobs.")
-        with self._lock():
-            if folder.snapshot().state == "queued":
-                folder.update(state="killed", exit_code=KILLED, reason="The job never started.")
-            folder.kill_file.touch()
-        if not poll(lambda: folder.snapshot().state not in ACTIVE, _MAX_WAIT, _POLL):
-            raise MeslabError(f"{folder.id} was told to end, but still runs.", "See `meslab jobs`.")
-        return folder.snapshot()
-
-    def output(self, folder: JobFolder, follow: bool) -> Iterator[bytes]:
-        with folder.output.open("rb") as file:
-            while True:
-                more = follow and folder.path.exists() and folder.snapshot().exit_code is None
-                yield from iter(lambda: file.read(65_536), b"")
-                if not more:
-                    return
-                time.sleep(_POLL * 4)
-                self.advance()
-
-    def _start(self, folder: JobFolder) -> None:
-        """Starts the job's process, which inherits the held lock, so the job never looks lost."""
-        with folder.lock.open("wb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            folder.update(state="waiting")
-            start_in_background(
-                "meslab.jobs.detached", self._cluster, folder.id, pass_fds=[lock.fileno()]
+    def jobs(
+        self, states: Sequence[str] | None = None, with_runs: bool = False, with_tasks: bool = True
+    ) -> list[DetachedJob]:
+        for state in set(states or ()) - set(JOB_STATES):
+            raise InputError(
+                f"{state!r} is not a state.", f"The states are {', '.join(JOB_STATES)}."
             )
+        if not self._sync():
+            return []
+        query = {
+            "states": states and list(states),
+            "with_runs": with_runs,
+            "with_tasks": with_tasks,
+        }
+        return list(map(snapshot_of, self._after_results("list_jobs", **query)))
 
-    def _lock(self) -> AbstractContextManager[None]:
-        path = home.state_folder() / "locks" / f".{self._cluster}.jobs"
-        return locked(path, Reporter(), "changing the jobs")
+    def job(self, name: str) -> DetachedJob:
+        return snapshot_of(self.describe(name))
+
+    def describe(self, name: str) -> Json:
+        """Returns the scheduler's description of a job, given its id or its number."""
+        self._check_exists([name])
+        return self._after_results("describe", job=name)[0]
+
+    def wait(self, name: str, timeout: float | None = None) -> DetachedJob:
+        """Returns a job once it has ended and its results are here. Raises WaitTimeout."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+
+        def limit(connection: socket.socket) -> None:
+            if deadline is not None:
+                connection.settimeout(max(deadline - time.monotonic(), 0.01))
+
+        def is_late() -> bool:
+            return deadline is not None and time.monotonic() >= deadline
+
+        self._check_exists([name])
+        while True:
+            for _ in self.events("follow", {"job": name}, limit, is_late):
+                if is_late():
+                    break
+            if (job := self.job(name)).exit_code is not None:
+                return job
+            if is_late():
+                raise WaitTimeout(f"{job.id} is still {job.state} after {timeout:g} s.")
+            time.sleep(_PAUSE)  # only a job that an earlier release runs comes here
+
+    def kill(self, names: Sequence[str]) -> list[DetachedJob]:
+        """Kills jobs, and returns them once they have ended. An unknown name kills none."""
+        self._check_exists(names)
+        [reply] = self.connection.ask("kill", jobs=list(names))
+        self._sync(kill=reply["ids"])
+        return [self.wait(job_id) for job_id in reply["ids"]]
+
+    def resume(self) -> None:
+        """Lets the queue go on after nodes have been started. Does nothing if there is no queue."""
+        if self._sync():
+            self.connection.ask("resume", settings=self.connection.settings())
+            self._folders().start_watcher()
+
+    def release(self) -> None:
+        """Has the queue's framework torn down now, if no job is unfinished."""
+        if self.connection.exists():
+            self.connection.ask("release")
+
+    def open(self) -> None:
+        """Makes the queue, if the cluster has none yet."""
+        if not self._sync():
+            self.connection.create()
+
+    def events(
+        self,
+        kind: str,
+        arguments: Json,
+        on_open: Callable[[socket.socket], object] = bool,
+        is_cancelled: Callable[[], bool] = bool,
+    ) -> Iterator[Json]:
+        """Yields the replies to a request that follows a job, and repeats it after a drop."""
+        deadlines: tuple[float, float] | None = None  # for a silent scheduler, and for its host
+        has_reported = False
+        while not is_cancelled():
+            try:
+                for event in self.connection.stream(kind, arguments, on_open):
+                    if has_reported:
+                        self.reporter.note("The master's host answers again.")
+                    deadlines, has_reported = None, False
+                    yield event
+                return
+            except (ConnectionLostError, DriverDownError):
+                if is_cancelled():
+                    return
+                now = time.monotonic()
+                deadlines = deadlines or (now + _MAX_SILENCE, now + MAX_ABSENCE)
+                if self.connection.is_out_of_reach():
+                    if not has_reported:
+                        self.reporter.note(_OUT_OF_REACH)
+                    deadlines, has_reported = (time.monotonic() + _MAX_SILENCE, deadlines[1]), True
+                if now > min(deadlines):
+                    raise
+                time.sleep(1 if has_reported else _PAUSE)
+
+    def _check_exists(self, names: Sequence[str]) -> None:
+        if not self._sync() and names:
+            raise InputError(f"There is no job {names[0]!r}.", "`meslab jobs` lists the jobs.")
+
+    def _sync(self, kill: Collection[str] = ()) -> bool:
+        """Migrates any jobs of the first format. Returns whether the cluster has a queue."""
+        if any(job_folders(self.cluster)):
+            from meslab.jobs.migration import migrate
+
+            self.connection.create()
+            migrate(self, kill)
+        return self.connection.exists()
+
+    def _after_results(self, kind: str, **arguments: Any) -> list[Json]:
+        """Asks about jobs. The results of those that have ended are here when this returns."""
+        replies = self.connection.ask(kind, **arguments)
+        self._folders().release_unused()
+        return replies
+
+    def _folders(self) -> JobFolders:
+        return JobFolders(self.cluster, self.connection, self.reporter)

@@ -1,24 +1,29 @@
-"""Stores each detached job in a folder. docs/architecture.md describes the format."""
+"""Snapshots of a job and its tasks, as `meslab jobs` shows them."""
 
-import fcntl
-import re
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
 
-from meslab.base import home
 from meslab.base.recordio import Json
-from meslab.base.versioned_json import DamagedFileError, reading_versioned, write_versioned
+from meslab.jobs.scheduler.model import JobStatus
 
-VERSION = 1
-ACTIVE = ("waiting", "running")
-"""The states in which a job has a process."""
+
+@dataclass(frozen=True)
+class JobTask:
+    """A snapshot of one task of a job. With retries, it describes the latest attempt."""
+
+    index: int
+    state: str
+    """`queued`, `running`, `finished`, `failed`, `killed` or `lost`."""
+    exit_code: int | None = None
+    agent: str | None = None
+    cards: list[str] = field(default_factory=list)
+    """The task's GPUs: device names where they are fenced, or UUIDs of counted physical GPUs."""
+    reason: str | None = None
 
 
 @dataclass(frozen=True)
 class DetachedJob:
-    """A snapshot of a job that was queued with `submit` or `run --detach`."""
+    """A snapshot of a job. Two snapshots are equal if their first seven fields are."""
 
     id: str
     state: str
@@ -29,58 +34,61 @@ class DetachedJob:
     agent: str | None
     reason: str | None
     """What the job waits for, or why it ended if its command did not exit by itself."""
+    label: str | None = field(default=None, compare=False)
+    user: str | None = field(default=None, compare=False)
+    priority: int = field(default=0, compare=False)
+    count: int = field(default=1, compare=False)
+    submitted: str | None = field(default=None, compare=False)
+    """A time in UTC, in ISO 8601, as are `started` and `ended`."""
+    started: str | None = field(default=None, compare=False)
+    ended: str | None = field(default=None, compare=False)
+    notices: list[str] = field(default_factory=list, compare=False)
+    """What a foreground run would have printed besides the output."""
+    tasks: list[JobTask] = field(default_factory=list, compare=False)
 
 
-class JobFolder:
-    def __init__(self, path: Path) -> None:
-        self.path, self.id = path, path.name
-        self.output, self.kill_file = path / "output", path / "kill"
-        self.lock = path / "lock"  # held by the job's process
-        self._file = path / "job.json"
-
-    def read(self) -> Json:
-        """Returns the job's record. A damaged one reads as a lost job, which holds up no other."""
-        try:
-            with reading_versioned(self._file, VERSION, f"The job {self.id}") as data:
-                _ = data["state"], data["job"]["command"], data["job"]["gpus"]
-                return data
-        except DamagedFileError:
-            job, reason = {"command": [], "gpus": 0}, f"{self._file} is damaged."
-            return {"state": "lost", "job": job, "exit_code": 1, "reason": reason}
-
-    def write(self, data: Json) -> None:
-        write_versioned(self._file, VERSION, data)
-
-    def update(self, **changes: object) -> None:
-        self.write(self.read() | changes)
-
-    def has_process(self) -> bool:
-        with suppress(FileNotFoundError), self.lock.open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
-
-    def snapshot(self) -> DetachedJob:
-        data = self.read()
-        # The record is read again, since the process may have ended normally meanwhile.
-        if (
-            data["state"] in ACTIVE
-            and not self.has_process()
-            and (data := self.read())["state"] in ACTIVE
-        ):
-            reason = "The job's background process on this machine died."
-            data |= {"state": "lost", "exit_code": 1, "reason": reason}
-        job, outcome = data["job"], (data.get(key) for key in ("exit_code", "agent", "reason"))
-        return DetachedJob(self.id, data["state"], job["command"], job["gpus"], *outcome)
+def snapshot_of(description: Json) -> DetachedJob:
+    """Returns the snapshot for the scheduler's description of a job."""
+    summary, status = description["summary"], JobStatus.from_json(description["status"])
+    return DetachedJob(
+        description["id"],
+        status.state,
+        summary["command"],
+        summary["gpus"],
+        status.exit_code,
+        ", ".join(status.agents) or None,
+        status.reason,
+        **{key: summary[key] for key in ("label", "user", "priority", "count")},
+        submitted=_time_text(status.submitted),
+        started=_time_text(status.started),
+        ended=_time_text(status.ended),
+        notices=status.notices,
+        tasks=_tasks(summary, status, description["tasks"]),
+    )
 
 
-def job_folders(cluster: str) -> Iterator[JobFolder]:
-    """Returns the folders of the cluster's jobs, the oldest first."""
-    paths = (file.parent for file in home.jobs_folder(cluster).glob("job-*/job.json"))
-    return map(JobFolder, sorted(paths, key=number_of))
+def _tasks(summary: Json, status: JobStatus, records: list[Json]) -> list[JobTask]:
+    pending = {attempt.task for attempt in status.again}
+    first_attempt = status.gang_attempt.number if status.gang_attempt else 0
+    latest = {
+        record["index"]: record
+        for record in sorted(records, key=lambda each: each["attempt"])
+        if record["index"] not in pending and record["attempt"] >= first_attempt
+    }
+
+    def task(index: int) -> JobTask:
+        if record := latest.get(index):
+            state = "running" if record["state"] == "starting" else record["state"]
+            shown = {key: record[key] for key in ("exit_code", "agent", "cards", "reason")}
+            return JobTask(index, state, **shown)
+        if outcome := status.unlaunched:
+            return JobTask(index, outcome.state, outcome.exit_code, reason=outcome.reason)
+        return JobTask(index, "queued")
+
+    return list(map(task, summary["indices"] or range(summary["count"])))
 
 
-def number_of(path: Path) -> int:
-    return int(re.sub(r"\D", "", path.name) or 0)
+def _time_text(seconds: float | None) -> str | None:
+    if seconds is None:
+        return None
+    return datetime.fromtimestamp(seconds, timezone.utc).isoformat(timespec="milliseconds")

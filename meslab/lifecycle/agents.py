@@ -10,6 +10,7 @@ from meslab.clients.endpoint import RefusedError
 from meslab.drivers.loopback import claim_ports
 from meslab.drivers.optional import Resizable
 from meslab.lifecycle.faults import Faults
+from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.agent import plan_agent
 from meslab.plan.defaults import fill_in
 from meslab.plan.model import Plan, PlannedNode
@@ -43,6 +44,7 @@ def add_planned_agent(faults: Faults, agent: PlannedNode) -> None:
     at = len(plan.masters) + len(plan.agents)
     faults.save(replace(faults.record, plan=Plan((*plan.nodes[:at], agent, *plan.nodes[at:]))))
     try:
+        resume_queue(faults.record.plan, faults.driver)  # so that it knows the agent's name
         faults.start([agent])
     except BaseException:
         _drop(faults, agent)
@@ -67,6 +69,7 @@ def _drop(faults: Faults, agent: PlannedNode) -> None:
     rest = tuple(node for node in faults.record.plan.nodes if node.name != agent.name)
     ids = {name: each for name, each in faults.record.last_ids.items() if name != agent.name}
     faults.save(replace(faults.record, plan=Plan(rest), last_ids=ids))
+    resume_queue(faults.record.plan, faults.driver)
 
 
 def _resizable(faults: Faults) -> Resizable:

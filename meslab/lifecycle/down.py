@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from meslab.base.reporter import Reporter
 from meslab.drivers.optional import RemoteHosts
 from meslab.drivers.registry import all_drivers, open_as, open_driver
+from meslab.lifecycle.jobs import stop_queue
 from meslab.spec.drivers import REMOTE_DRIVERS
 from meslab.state.store import DamagedStateError, Store, stored_names
 
@@ -29,6 +30,7 @@ def remove_cluster(name: str, reporter: Reporter) -> bool:
         existed = bool(drivers) or name in stored_names()
         for driver in drivers:
             open_driver(driver, name, reporter).remove()
+        stop_queue(name)
         store.delete()
         store.remove_kept_logs()
     return existed

@@ -11,6 +11,7 @@ from meslab.clients.master import registered_agents
 from meslab.drivers.interface import Driver, Fault
 from meslab.drivers.loopback import is_free
 from meslab.drivers.registry import open_driver
+from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.model import Plan, PlannedNode
 from meslab.state.readiness import wait_until_usable
 from meslab.state.store import Record, Store
@@ -95,6 +96,8 @@ class Faults:
         """Waits for as much of the cluster as its remaining faults allow to work."""
         if rest := self.working_part(started):
             wait_until_usable(rest, started, self.driver, self.driver.reporter)
+            if started:
+                resume_queue(self.record.plan, self.driver)
 
     def working_part(self, started: Sequence[PlannedNode] = ()) -> Plan | None:
         """Returns the part of the plan that can work now, or None if no master can lead."""

@@ -10,6 +10,7 @@ from meslab.drivers.interface import Driver
 from meslab.drivers.loopback import is_free
 from meslab.drivers.optional import Billed, RemoteHosts
 from meslab.lifecycle.faults import Faults, check_ports
+from meslab.lifecycle.jobs import resume_queue
 from meslab.lifecycle.planning import plan_with_ports, preview
 from meslab.lifecycle.target import Target, confirm_changes, resolve
 from meslab.plan.model import Plan, PlannedNode
@@ -76,6 +77,7 @@ def bring_up(asked: Spec, reporter: Reporter, retain: bool) -> tuple[Record, boo
                     else:
                         driver.reconnect(target.spec, plan)
                     wait_until_usable(plan, nodes, driver, reporter)
+                resume_queue(plan, driver)
 
     for notice in _fallback_notices(asked, target):
         reporter.note(notice)

@@ -12,9 +12,10 @@ from meslab.drivers.engine.containers import container_of
 from meslab.drivers.engine.task_command import task_command_on_host
 from meslab.drivers.interface import Command, Driver, TaskCommand
 from meslab.jobs.agents import ClusterAgents
-from meslab.jobs.framework import Framework
+from meslab.jobs.foreground import ForegroundRun, RunStreams
 from meslab.jobs.job import MIN_CPUS, Job, RunResult
-from meslab.jobs.reconnect import reconnector_for
+from meslab.jobs.queue import JobQueue
+from meslab.jobs.submission import new_submission
 from meslab.plan.container import TOOLS_FOLDER
 from meslab.plan.model import Bind, Plan
 from meslab.spark.arguments import Submission, read_properties
@@ -98,15 +99,15 @@ def submit(
             python, workdir = _python(given, settings), f"{store.job_folder}/{WORK}"
             command = _driver_command(remote, python, placement, images, home, workdir, binds)
             agent, mem = placement.layout.driver_agent, placement.layout.driver_mem
-            job = Job(["spark-submit"], cpus=MIN_CPUS, mem=mem, agents=[agent])
+            job = Job(["spark-submit"], cpus=MIN_CPUS, mem=mem, agents=[agent], label="spark")
             port = placement.ports.get("spark.ui.port")
             ui = f" Its UI will be at {driver.url((placement.ip, port))}" if port else ""
             reporter.note(f"Spark's driver runs on {agent}.{ui}")
-            reconnector = reconnector_for(plan, driver, reporter)
-            framework = Framework(job, registered, command, outputs, reporter, reconnector)
+            queue, streams = JobQueue(plan, driver, reporter), RunStreams(None, *outputs)
+            run = ForegroundRun(new_submission(None, job, command), queue, streams)
             watcher = ExecutorWatcher(store.job_id, gpus, for_watcher, reporter)
-            with watcher.during(framework.cancel):
-                [result] = framework.run()
+            with watcher.during(run.cancel):
+                [result] = run.run()
     if watcher.failure:
         raise MeslabError(
             watcher.failure, "Executors need bash and Java, in the node image or in their own."
@@ -178,10 +179,10 @@ def _driver_command(
     words = ["/bin/sh", "-c", script, "start-driver", workdir, *job.words()]
     # As root, like the executors whose files it moves. Hadoop refuses a user who is not in passwd.
     command = Command(words, variables, image=images.driver)
-    task_command = task_command_on_host(command, None, binds, _ROOT)
+    task_command = task_command_on_host(command, [], binds, _ROOT)
     # The driver reserves no cpu. Executors take whole cpus, so any fraction would cost the job one.
     resources = [Resource("mem", float(placement.layout.driver_mem))]
     if placement.ports:
         resources.append(Resource("ports", Ranges.merged((p, p) for p in placement.ports.values())))
     fields = {"name": "spark-driver", "resources": list(map(to_json, resources))}
-    return replace(task_command, task_fields=task_command.task_fields | fields)
+    return replace(task_command, task_fields=task_command.task_fields | fields, not_found_hint=None)

@@ -92,7 +92,7 @@ class Store:
         remove_folder(self.kept_logs)
 
     def _remove_jobs(self) -> None:
-        # Rename first: the jobs' processes still write there. They exit when the folder is gone.
+        # Rename first: background processes may still write there. They exit when it is gone.
         gone = self.folder / "jobs.removed"
         remove_folder(gone)
         with suppress(FileNotFoundError):

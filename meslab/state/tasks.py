@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from meslab.base.recordio import Json
 from meslab.clients.endpoint import Endpoint
 from meslab.clients.leader import Leader
-from meslab.clients.master import registered_agents
+from meslab.clients.master import QUEUE_FRAMEWORK, registered_agents
 from meslab.clients.sandbox import sandbox_of
 from meslab.drivers.interface import Driver
 from meslab.plan.model import Plan
@@ -36,7 +36,21 @@ class Task:
 def current_tasks(plan: Plan, driver: Driver) -> list[Task]:
     """Returns the tasks of all frameworks that the master has now."""
     with closing(Leader(plan, driver.running(), driver.url)) as master:
-        return read_tasks(plan, master, master.get("/state")["frameworks"])
+        frameworks = master.get("/state")["frameworks"]
+        return read_tasks(plan, master, list(map(_without_ended_jobs, frameworks)))
+
+
+def _without_ended_jobs(framework: Json) -> Json:
+    """Leaves out the tasks of the queue's ended jobs, which a test would take for its own."""
+    if framework["name"] != QUEUE_FRAMEWORK:
+        return framework
+
+    def job_of(task: Json) -> str:
+        return str(task["id"]).partition(".")[0]
+
+    running = set(map(job_of, framework["tasks"]))
+    completed = [task for task in framework["completed_tasks"] if job_of(task) in running]
+    return framework | {"completed_tasks": completed}
 
 
 def read_tasks(plan: Plan, master: Endpoint, frameworks: list[Json]) -> list[Task]:

@@ -27,10 +27,8 @@ def restore_nodes(faults: Faults, original: Plan, leftovers: Snapshot) -> None:
     added = nodes("added", plan)
     faults.end_faults(nodes("fault", plan), faults.driver.running())
     faults.start([node for node in nodes("stopped", plan) if node not in added])
-    queue = JobQueue(faults.record.name)
-    for job in reversed(queue.jobs()):  # last first, so that no waiting job starts
-        if Entry("job", job.id) in leftovers:
-            queue.kill(job.id)
+    if jobs := [entry.name for entry in leftovers if entry.kind == "job"]:
+        JobQueue(plan, faults.driver, faults.driver.reporter).kill(jobs)
     for node in added:
         remove_agent(faults, node)
     for node in nodes("removed", original):
@@ -39,6 +37,7 @@ def restore_nodes(faults: Faults, original: Plan, leftovers: Snapshot) -> None:
 
 def remove_work(plan: Plan, driver: Driver, leftovers: Callable[[], Snapshot]) -> None:
     """Removes apps, frameworks, volumes and reservations, in that order, as each uses the next."""
+    JobQueue(plan, driver, driver.reporter).release()  # so that the next test sees no framework
     left = leftovers()
     if services := [each for each in left if each.kind in ("app", "pod", "group")]:
         _remove_services(plan, driver, services)

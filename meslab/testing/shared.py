@@ -62,7 +62,7 @@ class AttachedCluster(SharedCluster):
         def is_ours(entry: Entry) -> bool:
             """Returns whether the test made the entry. Groups never count, as others share them."""
             if subjects is None:
-                return entry.kind in ("added", "job")
+                return entry.kind in ("added", "job") and not entry.name.startswith("run-")
             return entry.name in subjects and entry.kind != "group"
 
         before = self._read()

@@ -11,8 +11,10 @@ from meslab.base.recordio import Json
 from meslab.clients.endpoint import TIMEOUT
 from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
+from meslab.clients.master import QUEUE_FRAMEWORK
 from meslab.drivers.interface import Driver
 from meslab.jobs.queue import JobQueue
+from meslab.jobs.scheduler.model import UNFINISHED_STATES
 from meslab.plan.model import Plan
 from meslab.spec.resource_json import quantity_from_json
 from meslab.spec.values import Items, Ranges
@@ -45,7 +47,8 @@ def read_nodes(record: Record, driver: Driver, original: Plan) -> Snapshot:
         "added": {node.name for node in record.plan.nodes if node not in original.nodes},
         "removed": {node.name for node in original.nodes if node not in record.plan.nodes},
     }
-    kinds["job"] = {job.id for job in JobQueue(record.name).jobs() if job.exit_code is None}
+    queue = JobQueue(record.plan, driver, driver.reporter)
+    kinds["job"] = {job.id for job in queue.jobs(UNFINISHED_STATES, True, with_tasks=False)}
     return Counter(Entry(kind, name) for kind, found in kinds.items() for name in found)
 
 
@@ -57,7 +60,9 @@ def read_all(record: Record, driver: Driver, original: Plan) -> Snapshot:
     with suppress(*[MeslabError] * bool(out)):
         with closing(Leader(plan, reachable, driver.url)) as master:
             for framework in master.operator("GET_FRAMEWORKS").get("frameworks", []):
-                snapshot[Entry("framework", framework["framework_info"]["id"]["value"])] = 1
+                info = framework["framework_info"]
+                if info["name"] != QUEUE_FRAMEWORK:  # whose jobs are entries of their own
+                    snapshot[Entry("framework", info["id"]["value"])] = 1
             for agent in master.operator("GET_AGENTS").get("agents", []):
                 for resource in agent.get("total_resources", []):
                     snapshot.update(_reserved(agent["agent_info"]["id"]["value"], resource))

@@ -13,9 +13,10 @@ from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.base.waiting import poll
 from meslab.drivers.interface import Driver
-from meslab.jobs.job import Job
+from meslab.jobs.foreground import RunStreams, foreground_run
+from meslab.jobs.job import MAX_PRIORITY, Job
+from meslab.jobs.queue import JobQueue
 from meslab.jobs.request import Request
-from meslab.jobs.runner import framework_for
 from meslab.plan.container import TOOLS_FOLDER
 from meslab.plan.model import Plan, PlannedNode
 from meslab.verify.result import CheckResult
@@ -35,15 +36,16 @@ class Probe:
         self.has_reported = threading.Event()
         """Set when the task has reported, or has ended without a report."""
         self.has_waited = threading.Event()
-        """Set when the framework reports that the task waits for resources."""
+        """Set when the scheduler reports that the task waits for resources."""
         self._output = _LineBuffer(self.has_reported)
         self._problem = f"The probe task did not start within {_MAX_WAIT:g} s."
         report = f"{TOOLS_FOLDER}/meslab-gpus" if agent.container else "echo {}"
-        job = Job(["/bin/sh", "-ec", f"{report}; exec sleep 3600"], gpus, agents=[agent.name])
+        words = ["/bin/sh", "-ec", f"{report}; exec sleep 3600"]
+        # A probe goes first, since a waiting job may be saving up on its idle agent.
+        job = Job(words, gpus, agents=[agent.name], label="verify", priority=MAX_PRIORITY)
         self._stack, listener = ExitStack(), _WaitListener(self.has_waited)
-        self._framework = self._stack.enter_context(
-            framework_for(Request(job), plan, driver, listener, (self._output, None))
-        )
+        queue, streams = JobQueue(plan, driver, listener), RunStreams(stdout=self._output)
+        self._job = self._stack.enter_context(foreground_run(Request(job), queue, streams))
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._thread.start()
 
@@ -55,13 +57,13 @@ class Probe:
         return report
 
     def close(self) -> None:
-        self._framework.cancel()
+        self._job.cancel()
         self._thread.join()
         self._stack.close()
 
     def _run(self) -> None:
         try:
-            [result] = self._framework.run()
+            [result] = self._job.run()
             exited = f"The probe task exited with status {result.exit_code}."
             self._problem = result.reason or f"{exited} {result.stderr[-300:].strip()}"
         except MeslabError as error:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +14,9 @@ from docker.errors import NotFound
 from meslab.base import home
 from meslab.base.errors import DriverDownError, MeslabError
 from meslab.base.files import locked
+from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
-from meslab.drivers.docker.folders import check_shared, shared_folder
+from meslab.drivers.docker.folders import FolderSharing, check_shared, socket_of
 from meslab.drivers.docker.relay import published_ports, start_relay, wait_until_free
 from meslab.drivers.engine import engine_file, memory_check, network, node_image
 from meslab.drivers.engine.capabilities import engine_capabilities, grants_root
@@ -27,13 +28,12 @@ from meslab.drivers.engine.marathon_image import default_marathon, ensure_marath
 from meslab.drivers.engine.nodes import NodeContainers, labelled_clusters
 from meslab.drivers.engine.oneshot_container import run_script_in_container
 from meslab.drivers.engine.streams import execute
-from meslab.drivers.engine.task_command import task_command_on_engine
+from meslab.drivers.engine.task_command import folders_of, task_command_on_engine
 from meslab.drivers.engine.task_images import ImageLoader, agents_to_load
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
 from meslab.drivers.loopback import held_by_macos, is_free
 from meslab.drivers.optional import Resizable, SingleEngine
 from meslab.drivers.scripts import ScriptOutcome, run_locally
-from meslab.plan.container import check_target
 from meslab.plan.facts import Capabilities, HostFacts, Hosts
 from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.ports import named_ports
@@ -242,16 +242,25 @@ class DockerDriver(Driver, Resizable, SingleEngine):
     @contextmanager
     def task_command(self, plan: Plan, command: Command) -> Iterator[TaskCommand]:
         binds = container_of(plan.agents[0]).binds if plan.agents else []
-        sharing: AbstractContextManager[str | None] = nullcontext()
-        with self._nodes() as containers:
-            if command.workdir:
-                check_target(str(command.workdir), "--workdir")
+        with self._nodes() as containers, ExitStack() as attached:
+            helpers = []
+            for folder in folders_of(command):
                 image = containers.containers(stopped_too=True)[plan.agents[0].name]["ImageID"]
-                sharing = shared_folder(self._engine, self._labels, image, command.workdir)
-            with sharing as folder_socket:
-                yield task_command_on_engine(
-                    command, folder_socket, binds, self._engine.is_rootless
-                )
+                option = "--mount" if folder in command.mounts else "--workdir"
+                source = Path(folder["source"])
+                sharing = FolderSharing(self._engine, self._labels, image, source, option)
+                if command.detached:
+                    helpers.append(sharing.until_released())
+                else:
+                    helpers.append(attached.enter_context(sharing.while_attached()))
+            sockets, root_is_user = list(map(socket_of, helpers)), self._engine.is_rootless
+            lasting = {name: {"helper": name} for name in helpers if command.detached}
+            task_command = task_command_on_engine(command, sockets, binds, root_is_user)
+            yield replace(task_command, folders=lasting)
+
+    def release_folder(self, folder: Json) -> None:
+        with self.open_engine() as engine, suppress(NotFound):
+            engine.api.remove_container(self._labels.name(folder["helper"]), force=True)
 
 
 def _base_image(spec: Spec) -> str:

@@ -1,5 +1,6 @@
 """Shares the user's folders with tasks, and checks that the engine can see those folders."""
 
+import hashlib
 import os
 import secrets
 import shlex
@@ -9,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import requests
-from docker.errors import APIError
+from docker.errors import APIError, NotFound
 from docker.types import Mount
 
 from meslab.base.errors import InputError, MeslabError
@@ -22,54 +23,93 @@ from meslab.plan.container import NO_CARDS, SHARED_FOLDER, SHARED_VOLUME, TOOLS_
 _INSIDE = "/folder"
 
 
-@contextmanager
-def shared_folder(engine: Engine, labels: Labels, image: str, folder: Path) -> Iterator[str]:
-    """Yields the socket from which running nodes' tasks get a folder. See compose/src/folder.h."""
-    if engine.is_remote:
-        raise InputError(
-            f"--workdir: the engine at {engine.address} cannot see this machine's folders.",
-            "Put the files on the engine's host, and list them under 'mounts' in the spec.",
-        )
-    if engine.remaps_users:
-        raise InputError(
-            "--workdir: the engine remaps users, so you would not own the files that tasks write.",
-            "Use an engine without userns-remap, or the embedded driver.",
-        )
-    check_shared(engine, image, labels.labels, folder, "--workdir")
-    api, token = engine.api, f"folder-{secrets.token_hex(6)}"
-    socket_path = f"{SHARED_FOLDER}/{token}"
-    volume = Mount(SHARED_FOLDER, labels.name(SHARED_VOLUME))
-    try:
-        container = api.create_container(
-            image,
-            name=labels.name(token),
-            entrypoint=[f"{TOOLS_FOLDER}/meslab-share", _INSIDE, socket_path],
-            environment=NO_CARDS,
-            labels=labels.labels,
-            stdin_open=True,
-            host_config=api.create_host_config(
-                auto_remove=True,
-                network_mode="none",
-                cap_drop=["ALL"],
-                cap_add=["SYS_ADMIN"],
-                security_opt=["label=disable", "no-new-privileges"],
-                mounts=[volume, Mount(_INSIDE, str(folder), type="bind")],
-            ),
-        )
-        all_streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
-        with closing(Attachment(api.attach_socket(container, all_streams))) as attachment:
-            api.start(container)
-            _, greeting = next(attachment.frames(), (0, b""))
-            if not greeting.startswith(b"ready"):
-                raise MeslabError(f"Cannot share {folder}: {greeting.decode(errors='replace')}")
-            yield socket_path
-    except APIError as error:
+class FolderSharing:
+    """Offers a folder to the agents' tasks, from a helper container. See compose/src/folder.h."""
+
+    def __init__(
+        self, engine: Engine, labels: Labels, image: str, folder: Path, option: str
+    ) -> None:
+        """Raises InputError, which names the `option`, if the engine cannot share the folder."""
+        if engine.is_remote:
+            raise InputError(
+                f"{option}: the engine at {engine.address} cannot see this machine's folders.",
+                "Put the files on the engine's host, and list them under 'mounts' in the spec.",
+            )
+        if engine.remaps_users:
+            raise InputError(
+                f"{option}: the engine remaps users, so you would not own what tasks write.",
+                "Use an engine without userns-remap, or the embedded driver.",
+            )
+        check_shared(engine, image, labels.labels, folder, option)
+        self._api, self._labels, self._image, self._folder = engine.api, labels, image, folder
+
+    @contextmanager
+    def while_attached(self) -> Iterator[str]:
+        """Yields the name of a helper that ends with the block, or if this process dies."""
+        name = f"folder-{secrets.token_hex(6)}"
+        with self._started(name, lasting=False):
+            yield name
+
+    def until_released(self) -> str:
+        """Returns the name of a helper that outlasts a reboot. Detached jobs share it."""
+        # A folder that has been made anew at the same path needs a new mount.
+        identity = repr((self._folder, self._folder.stat().st_ino)).encode()
+        name = f"folder-{hashlib.sha256(identity).hexdigest()[:12]}"
+        with suppress(NotFound):
+            if self._api.inspect_container(self._labels.name(name))["State"]["Status"] == "running":
+                return name
+            self._api.remove_container(self._labels.name(name), force=True)
+        with self._started(name, lasting=True):
+            return name
+
+    @contextmanager
+    def _started(self, name: str, lasting: bool) -> Iterator[None]:
+        api, labels = self._api, self._labels
+        volume = Mount(SHARED_FOLDER, labels.name(SHARED_VOLUME))
+        script = f'rm -f "$1"; exec {TOOLS_FOLDER}/meslab-share {_INSIDE} "$1"'
+        try:
+            container = api.create_container(
+                self._image,
+                name=labels.name(name),
+                entrypoint=["/bin/sh", "-c", script, "sh", socket_of(name)],
+                environment=NO_CARDS,
+                labels=labels.labels,
+                stdin_open=True,
+                detach=lasting,  # so its stdin stays open when the attachment closes
+                host_config=api.create_host_config(
+                    auto_remove=not lasting,
+                    restart_policy={"Name": "always"} if lasting else None,
+                    network_mode="none",
+                    cap_drop=["ALL"],
+                    cap_add=["SYS_ADMIN"],
+                    security_opt=["label=disable", "no-new-privileges"],
+                    mounts=[volume, Mount(_INSIDE, str(self._folder), type="bind")],
+                ),
+            )
+            streams = dict.fromkeys(("stdout", "stderr", "stream"), 1) | {"stdin": int(not lasting)}
+            with closing(Attachment(api.attach_socket(container, streams))) as attachment:
+                api.start(container)
+                _, greeting = next(attachment.frames(), (0, b""))
+                if not greeting.startswith(b"ready"):
+                    self._remove(name)
+                    why = greeting.decode(errors="replace")
+                    raise MeslabError(f"Cannot share {self._folder}: {why}")
+                yield
+        except APIError as error:
+            self._remove(name)
+            raise MeslabError(
+                f"The engine cannot mount {self._folder}: {error.explanation}",
+                "An engine in a virtual machine sees only the folders that its settings share.",
+            ) from error
+
+    def _remove(self, name: str) -> None:
         with suppress(requests.RequestException):
-            api.remove_container(labels.name(token), force=True)
-        raise MeslabError(
-            f"The engine cannot mount {folder}: {error.explanation}",
-            "An engine in a virtual machine sees only the folders that its settings share.",
-        ) from error
+            self._api.remove_container(self._labels.name(name), force=True)
+
+
+def socket_of(helper: str) -> str:
+    """Returns the socket from which tasks get a helper's folder."""
+    return f"{SHARED_FOLDER}/{helper}"
 
 
 def check_shared(

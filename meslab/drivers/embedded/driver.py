@@ -26,7 +26,7 @@ from meslab.drivers.embedded.host import check_host, find_gpus
 from meslab.drivers.embedded.library import ensure_library, library_path
 from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, LOG_FILE, NODE_VARIABLE, STARTER_NAME
 from meslab.drivers.embedded.runtime.tree import describe
-from meslab.drivers.interface import GRACE, Command, Driver, Fault, Streams, TaskCommand
+from meslab.drivers.interface import GRACE, STDIN_FIFO, Command, Driver, Fault, Streams, TaskCommand
 from meslab.drivers.loopback import LOOPBACK
 from meslab.drivers.optional import Resizable
 from meslab.drivers.scripts import ScriptOutcome, run_locally
@@ -186,9 +186,25 @@ class EmbeddedDriver(Driver, Resizable):
         )
 
     def task_command(self, plan: Plan, command: Command) -> AbstractContextManager[TaskCommand]:
-        fields = {"labels": {"labels": [{"key": ENFORCE_MEMORY}]}}
-        dispatcher = programs.command("dispatcher")
-        return nullcontext(TaskCommand(_task_arguments(command), fields, dispatcher=dispatcher))
+        for mount in command.mounts:
+            if mount["target"] != mount["source"] or mount["read_only"]:
+                raise InputError(
+                    f"--mount: the embedded driver has {mount['source']} in place, and writable.",
+                    "Leave out the mount's target and 'ro', or use the docker driver.",
+                )
+        arguments, fields = (
+            _task_arguments(command),
+            {"labels": {"labels": [{"key": ENFORCE_MEMORY}]}},
+        )
+        if command.terminal:  # which belongs to a container, and so to an executor of its own
+            if not (self._programs / "mesos-io-switchboard").exists():  # as after an upgrade
+                programs.install(self._programs)
+            return nullcontext(
+                TaskCommand(arguments, fields | {"container": command.terminal_info()})
+            )
+        return nullcontext(
+            TaskCommand(arguments, fields, dispatcher=programs.command("dispatcher"))
+        )
 
 
 def _task_arguments(command: Command) -> list[str]:
@@ -201,12 +217,15 @@ def _task_arguments(command: Command) -> list[str]:
     if "=" in words[0]:  # which env would take for another variable
         words = ["/bin/sh", "-c", 'exec "$@"', "sh", *words]
     # The task runs on this machine, so `python` should mean what it means where `run` was typed.
-    variables = {"PATH": os.environ.get("PATH", os.defpath), **command.env}
+    variables = {"PATH": command.path, **command.env}
     words = ["/usr/bin/env", "--", *(f"{k}={v}" for k, v in variables.items()), *words]
+    steps = ["exec 2>&1"] if command.detached else []
+    if command.reads_stdin:
+        steps += [f"mkfifo {STDIN_FIFO}", f"exec <{STDIN_FIFO}"]
     if command.workdir:
-        enter = 'cd -- "$1" && shift && exec "$@"'
-        words = ["/bin/sh", "-c", enter, "sh", str(command.workdir), *words]
-    return words
+        steps += ['cd -- "$1"', "shift"]
+        words = [str(command.workdir), *words]
+    return ["/bin/sh", "-c", " && ".join([*steps, 'exec "$@"']), "sh", *words] if steps else words
 
 
 def _obstacle() -> MeslabError | None:

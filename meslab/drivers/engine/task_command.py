@@ -5,27 +5,61 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
+from meslab.base.recordio import Json
 from meslab.drivers.interface import Command, TaskCommand
-from meslab.plan.container import SHARED_FOLDER, TOOLS_FOLDER
+from meslab.plan.container import SHARED_FOLDER, TOOLS_FOLDER, check_target
 from meslab.plan.model import Bind
+
+_NOT_FOUND = (
+    "Exit code 127 means that a program was not found. The task runs in {}, which does not have "
+    "this machine's `python` or virtual environment. Run it in an image that has your packages, as "
+    "with `--image python:3.12`, or use the embedded driver, whose tasks run on this machine."
+)
+
+
+def folders_of(command: Command) -> list[Bind]:
+    """Returns the workdir and the mounts, with each folder before those that are inside it."""
+    folders = list(command.mounts)
+    for mount in folders:
+        check_target(mount["target"], "--mount")
+    if command.workdir:
+        check_target(str(command.workdir), "--workdir")
+        folders.append(_same_path(str(command.workdir), read_only=False))
+    return sorted(folders, key=lambda each: each["target"])
 
 
 def task_command_on_engine(
-    command: Command, folder_socket: str | None, binds: Sequence[Bind], root_is_user: bool
+    command: Command, sockets: Sequence[str], binds: Sequence[Bind], root_is_user: bool
 ) -> TaskCommand:
-    """Returns the task for a local engine. With `root_is_user`, root's files become the user's."""
-    folder = ["--folder", folder_socket] if folder_socket else []
-    needed = [_same_path(SHARED_FOLDER, read_only=True)] if folder_socket else []
+    """Returns the task for a local engine, given the socket of each of `folders_of(command)`.
+
+    With `root_is_user`, root's files become the user's.
+    """
+    options = _folder_options(command, sockets, "--folder", "--mount")
+    needed = [_same_path(SHARED_FOLDER, read_only=True)] if sockets else []
     ids = [0] if root_is_user else [os.getuid(), os.getgid(), *os.getgroups()]
-    return _task_command(command, folder, needed, binds, ids)
+    return _task_command(command, options, needed, binds, ids)
 
 
 def task_command_on_host(
-    command: Command, copy: str | None, binds: Sequence[Bind], ids: Sequence[int]
+    command: Command, copies: Sequence[str], binds: Sequence[Bind], ids: Sequence[int]
 ) -> TaskCommand:
-    """Returns the task for remote hosts, given the workdir's copy and the user's ids there."""
-    needed = [_same_path(copy, read_only=False)] if copy else []
-    return _task_command(command, ["--copy", copy] if copy else [], needed, binds, ids)
+    """Returns the task for remote hosts, given the folders' copies and the user's ids there."""
+    options = _folder_options(command, copies, "--copy", "--mount-copy")
+    needed = [_same_path(copy, read_only=False) for copy in copies]
+    return _task_command(command, options, needed, binds, ids)
+
+
+def _folder_options(
+    command: Command, origins: Sequence[str], for_workdir: str, for_mount: str
+) -> list[str]:
+    options = []
+    for folder, origin in zip(folders_of(command), origins, strict=True):
+        if folder["target"] == str(command.workdir):
+            options += [for_workdir, origin, folder["target"]]
+        else:
+            options += [for_mount, origin, folder["target"], "ro" if folder["read_only"] else "rw"]
+    return options
 
 
 def _same_path(path: str, read_only: bool) -> Bind:
@@ -34,26 +68,40 @@ def _same_path(path: str, read_only: bool) -> Bind:
 
 def _task_command(
     command: Command,
-    folder: list[str],
+    folder_options: list[str],
     folder_binds: list[Bind],
     binds: Sequence[Bind],
     ids: Sequence[int],
 ) -> TaskCommand:
-    arguments, variables = [f"{TOOLS_FOLDER}/meslab-task"], dict(command.env)
-    needed = [_same_path(TOOLS_FOLDER, read_only=True), *binds, *folder_binds]
-    if folder:
-        arguments += [*folder, str(command.workdir)]
-    if ids[0] and (folder or not all(bind["read_only"] for bind in binds)):
+    arguments, user_variables = [f"{TOOLS_FOLDER}/meslab-task"], dict(command.env)
+    # These settings are variables, since the program in an older node image refuses new options.
+    variables = {"MESLAB_NAME_GPUS": "1"} | ({"MESLAB_ONE_STREAM": "1"} if command.detached else {})
+    if command.terminal:
+        arguments += ["--tty", "{},{}".format(*command.terminal)]
+    arguments += ["--stdin"] * command.reads_stdin + folder_options
+    if ids[0] and (folder_options or not all(bind["read_only"] for bind in binds)):
         arguments += ["--user", ",".join(map(str, ids))]
         with suppress(KeyError, OSError):
-            variables.setdefault("USER", getpass.getuser())  # no image's passwd has this user
-    for name, value in variables.items():
+            user_variables.setdefault("USER", getpass.getuser())  # no image's passwd has this user
+    for name, value in user_variables.items():
         arguments += ["--env", f"{name}={value}"]
-    fields = {"container": _container_info(command.image, needed)} if command.image else {}
-    return TaskCommand([*arguments, "--", *command.words], fields, stderr="task-stderr")
+    needed = [_same_path(TOOLS_FOLDER, read_only=True), *binds, *folder_binds]
+    container = command.terminal_info() | (
+        _image_info(command.image, needed) if command.image else {}
+    )
+    place = f"the image {command.image}" if command.image else "the agent's container"
+    return TaskCommand(
+        [*arguments, "--", *command.words],
+        {"container": container} if container else {},
+        stderr="task-stderr",
+        variables=variables,
+        cards_file="task-gpus",
+        start_marker="\x1emeslab\x1e" if command.terminal else "",
+        not_found_hint=_NOT_FOUND.format(place),
+    )
 
 
-def _container_info(image: str, binds: Sequence[Bind]) -> dict[str, object]:
+def _image_info(image: str, binds: Sequence[Bind]) -> Json:
     """Returns a ContainerInfo. The agent has each bind at its target, so both paths are equal."""
     volumes = [
         {

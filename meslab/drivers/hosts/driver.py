@@ -1,7 +1,9 @@
 """Operates a cluster's nodes on hosts that are already set up, for the ssh and ec2 drivers."""
 
+import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from docker.errors import NotFound
@@ -10,21 +12,21 @@ from meslab.base import home
 from meslab.base.errors import RESTART_HINT, DriverDownError, MeslabError
 from meslab.base.files import locked
 from meslab.base.parallel import parallel_map
+from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.engine.containers import container_of
 from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.nodes import NodeContainers
 from meslab.drivers.engine.streams import execute, output_of
-from meslab.drivers.engine.task_command import task_command_on_host
+from meslab.drivers.engine.task_command import folders_of, task_command_on_host
 from meslab.drivers.engine.task_images import agents_to_load
 from meslab.drivers.hosts.engines import Engines
+from meslab.drivers.hosts.folder_copies import FolderCopies
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost, recorded_clusters
 from meslab.drivers.hosts.task_images import load_on_host
 from meslab.drivers.hosts.tunnel_process import TunnelProcess
-from meslab.drivers.hosts.workdir import WorkdirCopies
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
 from meslab.drivers.optional import RemoteHosts
-from meslab.plan.container import check_target
 from meslab.plan.model import Plan, PlannedNode
 
 # Signals the agent daemon. The brackets keep the pattern from matching itself. The container's
@@ -155,12 +157,27 @@ class HostedDriver(Driver, RemoteHosts):
         if not plan.agents or not (host := self._hosts.get(str(plan.agents[0].host))):
             raise MeslabError("No agent is running.", RESTART_HINT)
         with ExitStack() as stack:
-            copy = None
-            if command.workdir:
-                check_target(str(command.workdir), "--workdir")
+            sent = []
+            for folder in folders_of(command):
                 alive = self.running()
                 agents = (node for node in plan.agents if node.name in alive)
                 containers = {str(node.host): self._labels.name(node.name) for node in agents}
-                copies = WorkdirCopies(self._engines, containers, command.workdir, self.reporter)
-                copy = stack.enter_context(copies.on_hosts(host.ids))
-            yield task_command_on_host(command, copy, container_of(plan.agents[0]).binds, host.ids)
+                option = "--mount" if folder in command.mounts else "--workdir"
+                copies = FolderCopies.new(self._engines, containers, folder, self.reporter)
+                stack.enter_context(copies.on_hosts(host.ids, option, command.detached))
+                sent.append(copies)
+            paths, binds = [each.path for each in sent], container_of(plan.agents[0]).binds
+            lasting = {each.name: each.to_json() for each in sent if command.detached}
+            yield replace(task_command_on_host(command, paths, binds, host.ids), folders=lasting)
+
+    def release_folder(self, folder: Json) -> None:
+        FolderCopies(self._engines, folder, self.reporter).fetch(max_wait=0)
+
+    def open_session(self, host: str, script: str, *arguments: str) -> socket.socket:
+        enter = 'cd && mkdir -p -m 700 -- "$1" && cd -- "$1" && shift'
+        words = ["sh", "-c", f"{enter} || exit; {script}", "sh", self._folder_on(host), *arguments]
+        return self._tunnels.open_session(host, words)
+
+    def _folder_on(self, host: str) -> str:
+        """Returns the cluster's folder below the login's home, which several hosts may share."""
+        return f".local/state/meslab/queues/{self._labels.network}@{host.replace('/', '_')}"

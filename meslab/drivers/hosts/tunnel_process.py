@@ -5,7 +5,7 @@ import json
 import os
 import socket
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from meslab.base.background import start_in_background
 from meslab.base.errors import DriverDownError
@@ -15,6 +15,7 @@ from meslab.base.waiting import poll
 from meslab.drivers.hosts.hosts_file import HostsFile, HostsRecord
 
 CONTROL = "control"
+SESSION = "session-"
 STOP = b"stop"
 _MAX_WAIT = 30.0
 # A process that a signal has ended is started again.
@@ -46,6 +47,28 @@ class TunnelProcess:
             locked(self.hosts_file.folder / "start.lock", Reporter(), "tunnelling"),
         ):
             return self._current_folder(record) or self._start()
+
+    def open_session(self, host: str, words: list[str]) -> socket.socket:
+        """Runs a command on a host. Returns a socket that is the command's stdin and stdout."""
+        record = self.hosts_file.read()
+        names = [each.login.name for each in record.hosts] if record else []
+        if host not in names:
+            raise DriverDownError(f"meslab has no record of the host {host}.", "Run `meslab up`.")
+        if not os.path.exists(f"{self.ensure()}/{SESSION}0"):  # an earlier release's process
+            self.stop()
+        with ExitStack() as on_failure:
+            session = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+            try:
+                session.connect(f"{self.ensure()}/{SESSION}{names.index(host)}")
+                session.sendall(json.dumps(words).encode() + b"\n")
+                with session.makefile("rb", buffering=0) as reader:
+                    error = json.loads(reader.readline())
+            except (OSError, ValueError):
+                error = f"The connection to {host} was lost.", "Try again, or see `meslab status`."
+            if error:
+                raise DriverDownError(*error)
+            on_failure.pop_all()
+        return session
 
     def stop(self) -> None:
         """Stops the process, and returns once its ports are free."""

@@ -1,7 +1,8 @@
 """The background process that forwards a cluster's ports and engines to this machine.
 
-It listens on loopback for each port of the nodes and their tasks, and on a Unix socket for each
-host's engine. tunnel_process.py starts and stops it. It exits once hosts.json's folder is gone.
+It listens on loopback for each port of the nodes and their tasks, and on Unix sockets for each
+host's engine and shell. tunnel_process.py starts and stops it. It exits once hosts.json's folder is
+gone.
 """
 
 import itertools
@@ -25,7 +26,7 @@ from meslab.base.files import replacing
 from meslab.drivers.hosts.connection import CONNECTION_ERRORS, Connection
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost
 from meslab.drivers.hosts.login import docker_script
-from meslab.drivers.hosts.tunnel_process import CONTROL, STOP, TunnelProcess, signature
+from meslab.drivers.hosts.tunnel_process import CONTROL, SESSION, STOP, TunnelProcess, signature
 from meslab.drivers.loopback import LOOPBACK
 
 _MAX_TASK_PORTS = 4096
@@ -65,6 +66,7 @@ def _listen(loop: AcceptLoop, record: HostsRecord, folder: str) -> None:
     forwarders = [HostForwarder(host) for host in record.hosts]
     for index, forwarder in enumerate(forwarders):
         loop.listen(f"{folder}/{index}", forwarder.forward_to_engine)
+        loop.listen(f"{folder}/{SESSION}{index}", forwarder.forward_to_command)
         for port in forwarder.host.ports:
             try:
                 loop.listen((LOOPBACK, port), partial(forwarder.forward_to_port, port))
@@ -120,6 +122,22 @@ class HostForwarder:
             except MeslabError as error:
                 _reply_with_error(client, error)
 
+    def forward_to_command(self, client: socket.socket) -> None:
+        """Reads a command as a line of JSON, replies with any error, and relays the command."""
+        with _shutting_down(client), client.makefile("rb") as reader:
+            if not (line := reader.readline()).endswith(b"\n"):
+                return
+            try:
+                words = ["sh", "-c", f'echo {_MARKER}; exec "$@"', "sh", *json.loads(line)]
+                channel = self._session(words)
+            except MeslabError as error:
+                client.sendall(json.dumps([error.cause, error.fix]).encode() + b"\n")
+                return
+            with channel:
+                _skip_to_marker(channel)
+                client.sendall(b"[]\n")
+                _relay(client, channel)
+
     def _session(self, words: list[str]) -> Channel:
         """Starts a command, on a new connection if needed: sshd allows ten sessions on each."""
         for index in range(_MAX_CONNECTIONS):
@@ -160,9 +178,9 @@ def _shutting_down(client: socket.socket) -> Iterator[None]:
 
 
 def _skip_to_marker(channel: Channel) -> None:
-    """Skips what a login script prints. The engine sends nothing before the first request."""
+    """Skips what a login script prints."""
     received = b""
-    while not received.endswith(f"{_MARKER}\n".encode()) and (chunk := channel.recv(_CHUNK_SIZE)):
+    while not received.endswith(f"{_MARKER}\n".encode()) and (chunk := channel.recv(1)):
         received = received[-len(_MARKER) :] + chunk
 
 

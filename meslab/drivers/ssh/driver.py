@@ -91,6 +91,9 @@ class SshDriver(InstallingDriver):
 
         def remove(login: Login) -> None:
             with closing(connect(login)) as connection:
+                # The queue's scheduler exits once its folder is gone.
+                script = 'cd && rm -rf -- "$1"; rmdir -- "${1%/*}" "${1%/*/*}"'
+                connection.run(["sh", "-c", script, "sh", self._folder_on(login.name)])
                 self._sudo.run(connection, found[login], ["sh", f"{HOST_FOLDER}/{project}/remove"])
 
         surveys = zip(logins, parallel_map(logins, try_survey), strict=True)

@@ -1,39 +1,18 @@
-"""Prepares a job: finds the agents that it may run on, loads its image and makes its framework."""
+"""Finds the agents that a job may run on, and loads its image there."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import BinaryIO
 
 from meslab.base.errors import RESTART_HINT, InputError, MeslabError, closest_match
 from meslab.base.reporter import Reporter
-from meslab.drivers.interface import Command, Driver
-from meslab.jobs.agents import ClusterAgents
-from meslab.jobs.framework import Framework
+from meslab.drivers.interface import Driver
+from meslab.jobs.agents import ClusterAgents, candidates, explain_no_candidate
 from meslab.jobs.job import Job
-from meslab.jobs.reconnect import reconnector_for
 from meslab.jobs.request import Request
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.values import format_value, parse_value
-
-
-@contextmanager
-def framework_for(
-    request: Request,
-    plan: Plan,
-    driver: Driver,
-    reporter: Reporter,
-    outputs: tuple[BinaryIO | None, BinaryIO | None],
-) -> Iterator[Framework]:
-    job = prepare_job(request, plan, driver, reporter)
-    command = Command(job.command, job.env, request.workdir, request.image)
-    with (
-        closing(ClusterAgents(plan, driver)) as agents,
-        driver.task_command(plan, command) as task_command,
-    ):
-        reconnector = reconnector_for(plan, driver, reporter)
-        yield Framework(job, agents, task_command, outputs, reporter, reconnector)
 
 
 def prepare_job(request: Request, plan: Plan, driver: Driver, reporter: Reporter) -> Job:
@@ -45,7 +24,8 @@ def prepare_job(request: Request, plan: Plan, driver: Driver, reporter: Reporter
             raise InputError(
                 f"--resources: {resource.name} is counted in whole items. Give a whole number."
             )
-    check_agents(job, plan, driver)  # before an image is pulled for nothing
+    if request.image or request.workdir or request.mounts:
+        _check_agents(job, plan, driver)  # the scheduler does too, but only after the copying
     if request.image:
         driver.load_image(plan, request.image)
         if job.gpus and any(node.cards and not node.fences_gpus for node in agents):
@@ -53,11 +33,11 @@ def prepare_job(request: Request, plan: Plan, driver: Driver, reporter: Reporter
     return job
 
 
-def check_agents(job: Job, plan: Plan, driver: Driver) -> None:
+def _check_agents(job: Job, plan: Plan, driver: Driver) -> None:
     """Raises InputError if no agent is large enough, or MeslabError if all such agents are down."""
-    with closing(ClusterAgents(plan, driver)) as agents:
-        if not agents.candidates(job):
-            raise MeslabError(agents.explain_no_candidate(job), RESTART_HINT)
+    with closing(ClusterAgents(plan, driver)) as cluster:
+        if not candidates(job, agents := cluster.refresh()):
+            raise MeslabError(explain_no_candidate(job, plan, agents), RESTART_HINT)
 
 
 def with_eligible_agents(request: Request, plan: Plan) -> Job:

@@ -1,0 +1,151 @@
+"""Sends requests to a cluster's scheduler, on this machine or on the master's host."""
+
+import json
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from functools import cached_property
+from io import BufferedReader
+from typing import TYPE_CHECKING, Any
+
+from meslab.base import home
+from meslab.base.errors import RESTART_HINT, InputError, MeslabError
+from meslab.base.recordio import Json
+from meslab.base.reporter import Reporter
+from meslab.base.waiting import poll
+from meslab.drivers.interface import Driver
+from meslab.drivers.optional import RemoteHosts
+from meslab.jobs.scheduler import PROTOCOL, launcher
+from meslab.plan.model import Plan
+
+if TYPE_CHECKING:
+    from meslab.jobs.remote_scheduler import RemoteScheduler
+
+MAX_ABSENCE = 86_400.0
+"""How long a foreground run on a remote host outlasts its connection, as when a laptop sleeps."""
+_MAX_SILENCE = 15.0
+"""How long a master may fail to answer while its host can be reached."""
+_ELECTION_SECONDS = 30.0
+_ATTEMPTS = 4
+_MAX_STOP_WAIT = 5.0
+
+
+class ConnectionLostError(MeslabError):
+    """The connection closed before the last reply. The request may have been carried out."""
+
+
+class SchedulerConnection:
+    def __init__(self, plan: Plan, driver: Driver, reporter: Reporter) -> None:
+        self._plan, self._driver, self._reporter = plan, driver, reporter
+        self._folder = home.queue_folder(driver.cluster)
+
+    @cached_property
+    def remote(self) -> "RemoteScheduler | None":
+        """The scheduler on the master's host, or None if it runs on this machine."""
+        if not isinstance(self._driver, RemoteHosts) or self._folder.exists():
+            return None
+        from meslab.jobs.remote_scheduler import RemoteScheduler
+
+        return RemoteScheduler(self._driver, str(self._plan.master.host))
+
+    def create(self) -> None:
+        """Makes the queue's folder, unless the cluster has a queue already."""
+        jobs = home.jobs_folder(self._driver.cluster)
+        is_new = not (marker := jobs / "remote").exists()
+        jobs.mkdir(mode=0o700, exist_ok=True)
+        if self.remote and is_new and (obstacle := self.remote.obstacle()):
+            self._reporter.warn(f"{obstacle} The queue runs on this machine, while that is awake.")
+            self.remote = None
+        if self.remote:
+            marker.touch()
+        else:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+
+    def exists(self) -> bool:
+        return self._folder.exists() or self._folder.with_name("remote").exists()
+
+    def settings(self) -> Json:
+        """Returns the scheduler's Settings. Raises MeslabError if no master is running."""
+        plan, driver = self._plan, self._driver
+        if not driver.running() & {node.name for node in plan.masters}:
+            raise MeslabError("The master is not running.", RESTART_HINT)
+        nodes = [*plan.masters, *plan.agents]
+        for node in nodes if not self.remote else ():
+            driver.url(node.address)  # which restores a relay or a tunnel
+        max_outage = _MAX_SILENCE if driver.can_be_unreachable else 0.0
+        if isinstance(driver, RemoteHosts) and not self.remote:
+            max_outage = MAX_ABSENCE
+        return {
+            "nodes": [
+                {"name": each.name, "role": each.role, "flags": each.flags} for each in nodes
+            ],
+            "addresses": plan.addresses if self.remote else {},
+            "max_outage": max(max_outage, _ELECTION_SECONDS if plan.masters[1:] else 0),
+            "max_absence": MAX_ABSENCE if self.remote else 0.0,
+            "trusts_any_master": isinstance(driver, RemoteHosts) or bool(plan.masters[1:]),
+        }
+
+    def ask(self, kind: str, **arguments: Any) -> list[Json]:
+        """Returns all replies to a request, which is repeated if the scheduler exits meanwhile."""
+        for attempt in range(1, _ATTEMPTS):
+            with suppress(ConnectionLostError):
+                return list(self.stream(kind, arguments))
+            time.sleep(attempt * 0.05)
+        return list(self.stream(kind, arguments))
+
+    def stream(
+        self, kind: str, arguments: Json, on_open: Callable[[socket.socket], object] = bool
+    ) -> Iterator[Json]:
+        """Yields the replies to one request. `on_open` gets the socket, so as to shut it down."""
+        with closing(self._open()) as connection:
+            on_open(connection)
+            yield from _exchange(connection, kind, arguments)
+
+    def is_out_of_reach(self) -> bool:
+        """Returns whether the scheduler may be running on a host that does not answer now."""
+        driver = self._driver
+        return bool(
+            self.remote
+            and isinstance(driver, RemoteHosts)
+            and driver.is_out_of_reach(self._plan.master)
+        )
+
+    def _open(self) -> socket.socket:
+        if not self.exists():
+            raise MeslabError("The job is lost, since its cluster has been removed.")
+        return self.remote.connect() if self.remote else launcher.connect(str(self._folder))
+
+
+def stop_scheduler(cluster: str) -> None:
+    """Stops the cluster's scheduler if it runs on this machine, and waits until it has gone."""
+    folder = str(home.queue_folder(cluster))
+    if connection := launcher.connect_if_running(folder):
+        with closing(connection), suppress(MeslabError):
+            connection.settimeout(_MAX_STOP_WAIT)
+            list(_exchange(connection, "stop", {}))
+        poll(lambda: not launcher.is_running(folder), _MAX_STOP_WAIT, 0.002)
+
+
+def _exchange(connection: socket.socket, kind: str, arguments: Json) -> Iterator[Json]:
+    request = json.dumps({"kind": kind, "protocol": PROTOCOL} | arguments).encode() + b"\n"
+    with suppress(OSError):  # the scheduler may have refused the request, and say why
+        connection.sendall(request)
+    with connection.makefile("rb") as reader:
+        while (line := _read_line(reader)).endswith(b"\n"):
+            message = json.loads(line)
+            if "error" in message:
+                raise (InputError if message["is_input"] else MeslabError)(*message["error"])
+            if "done" in message:
+                return
+            yield message["reply"]
+    raise ConnectionLostError(
+        "The connection to the queue's scheduler was lost.",
+        "Try again. The file `log` in the queue's folder may say why.",
+    )
+
+
+def _read_line(reader: BufferedReader) -> bytes:
+    with suppress(OSError):
+        return reader.readline()
+    return b""

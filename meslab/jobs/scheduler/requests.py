@@ -1,0 +1,199 @@
+"""The requests that clients make. Each runs in its client's thread, and yields the replies."""
+
+import queue
+import time
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from meslab.base.errors import RESTART_HINT, InputError, MeslabError
+from meslab.base.recordio import Json
+from meslab.base.waiting import poll
+from meslab.jobs.agents import ClusterAgents, candidates, explain_no_candidate
+from meslab.jobs.scheduler.database import JobRow
+from meslab.jobs.scheduler.framework import Framework
+from meslab.jobs.scheduler.loop import Loop
+from meslab.jobs.scheduler.model import ABANDONED, KILLED, JobStatus, Outcome, Settings, Submission
+from meslab.jobs.scheduler.outputs import OutputStore
+from meslab.jobs.scheduler.table import JobTable
+
+Replies = Iterator[Json]
+
+_MIN_ABSENCE_AT_START = 10.0  # in which the clients of a crashed scheduler connect again
+_MAX_RELEASE_WAIT = 10.0
+
+
+class Requests:
+    def __init__(
+        self, loop: Loop, table: JobTable, framework: Framework, outputs: OutputStore
+    ) -> None:
+        self._loop, self._table, self._framework, self._outputs = loop, table, framework, outputs
+        self._owners: dict[str, object] = {}  # the latest connection of each foreground run
+        for job in table.jobs.values():
+            if not job.is_detached:
+                self._await_owner(job.id, None, _MIN_ABSENCE_AT_START)
+
+    def submit(self, settings: Json, submission: Json, job_id: str | None = None) -> Replies:
+        """Adds a job, unless its token shows that it has been added before."""
+        parsed, table = Submission.from_json(submission), self._table
+
+        def add() -> JobRow:
+            if table.database.find(parsed.token):
+                return table.row(parsed.token)
+            self._framework.confirm_master(settings)
+            row = table.add(parsed, job_id)
+            if not parsed.detached and row.id in table.jobs:
+                self._framework.start_clock(table.jobs[row.id])
+                self._await_owner(row.id, None, _MIN_ABSENCE_AT_START)
+            return row
+
+        if not job_id and not self._loop.call(partial(table.database.find, parsed.token)):
+            self._check_agents(Settings(**settings), parsed)
+        row = self._loop.call(add)
+        yield self._loop.call(lambda: table.describe(table.row(row.id)))
+
+    def _check_agents(self, settings: Settings, submission: Submission) -> None:
+        with closing(ClusterAgents(settings.plan, settings)) as cluster:
+            agents = cluster.refresh()
+        if not candidates(submission.job, agents):
+            why = explain_no_candidate(submission.job, settings.plan, agents)
+            raise MeslabError(why, RESTART_HINT)
+        self._loop.post(partial(self._framework.on_agents, agents))
+
+    def resume(self, settings: Json) -> Replies:
+        """Takes the cluster's present nodes, after a client has started some."""
+        self._loop.call(partial(self._framework.confirm_master, settings))
+        yield from ()
+
+    def follow(
+        self, job: str, on_hangup: Callable[[Callable[[], None]], None], is_owner: bool = False
+    ) -> Replies:
+        """Yields the job as it is, then each event, and at its end the job again.
+
+        A foreground run is ended if its owner's connection closes, and none takes its place.
+        """
+        events: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
+        table, follower = self._table, events.put
+
+        def start() -> Json:
+            row = table.row(job)
+            table.followers[row.id].append(follower)
+            if is_owner:
+                self._owners[row.id] = events
+            return table.describe(row) | {"is_managed": row.id in table.jobs}
+
+        def finish(job_id: str) -> None:
+            table.followers[job_id].remove(follower)
+            if not table.followers[job_id]:
+                del table.followers[job_id]
+            if is_owner:
+                self._await_owner(job_id, events, 0)
+
+        first = self._loop.call(start)
+        try:
+            on_hangup(partial(events.put, None))
+            yield {"job": first}
+            while first["is_managed"] and (event := events.get()):
+                if "ended" in event:
+                    yield {"job": self._loop.call(lambda: table.describe(table.row(job), False))}
+                    return
+                yield event
+        finally:
+            self._loop.post(partial(finish, first["id"]))
+
+    def _await_owner(self, job_id: str, connection: object, at_least: float) -> None:
+        def check() -> None:
+            if self._owners.get(job_id) is connection:
+                self._owners.pop(job_id, None)
+                if job := self._table.jobs.get(job_id):
+                    self._framework.stop(job, ABANDONED)
+
+        if job_id not in self._table.jobs:
+            self._owners.pop(job_id, None)
+        else:
+            self._loop.later(max(self._framework.settings.max_absence, at_least), check)
+
+    def kill(self, jobs: list[str], outcome: list[Any] | None = None) -> Replies:
+        """Starts to end the jobs, all in one step, so that none of them starts meanwhile."""
+
+        def kill() -> list[str]:
+            ids = [self._table.row(name).id for name in jobs]
+            for job in filter(None, list(map(self._table.jobs.get, ids))):
+                given = Outcome(*outcome) if outcome else Outcome("killed", KILLED)
+                self._framework.stop(job, given)
+            return ids
+
+        yield {"ids": self._loop.call(kill)}
+
+    def describe(self, job: str) -> Replies:
+        yield self._loop.call(lambda: self._table.describe(self._table.row(job)))
+
+    def list_jobs(self, states: list[str] | None, with_runs: bool, with_tasks: bool) -> Replies:
+        def page(after: int) -> tuple[list[Json], int | None]:
+            rows, last = self._table.page(after, states, with_runs)
+            return [self._table.describe(row, with_tasks) for row in rows], last
+
+        position: int | None = 0
+        while position is not None:
+            jobs, position = self._loop.call(partial(page, position))
+            yield from jobs
+
+    def submission(self, job: str) -> Replies:
+        """Yields what was submitted, without the driver's form of the command."""
+        row = self._loop.call(partial(self._table.row, job))
+        if not (found := self._loop.call(partial(self._table.database.submission, row.serial))):
+            raise InputError(f"{row.id} has no stored submission.")
+        yield {"request": found.request, "stderr": found.command.stderr}
+
+    def output(self, job: str, attempts: list[list[int]], whole_lines: bool) -> Replies:
+        """Yields the stored output of these attempts, each given as an index and a number."""
+        job_id = self._loop.call(partial(self._table.row, job)).id
+        for index, number in attempts:
+            chunk = b"\n"
+            for chunk in self._outputs.read(job_id, index, number):
+                yield {"data": b64encode(chunk).decode()}
+            if whole_lines and not chunk.endswith((b"\n", b"\r")):
+                yield {"data": b64encode(b"\n").decode()}
+
+    def folders(self, wait_while_used: list[str]) -> Replies:
+        """Yields the folders that unfinished jobs use, once one of the given ones is unused."""
+
+        def in_use() -> list[str]:
+            return list(self._table.folders)
+
+        while wait_while_used and set(wait_while_used) <= set(self._loop.call(in_use)):
+            time.sleep(0.5)
+            yield {}  # which fails once the client has gone
+        yield {"in_use": self._loop.call(in_use)}
+
+    def add_notice(self, job: str, text: str) -> Replies:
+        def add() -> None:
+            row = self._table.row(job)
+            status = self._table.jobs[row.id].status if row.id in self._table.jobs else row.status
+            if text not in status.notices:
+                status.notices.append(text)
+                self._table.save_status(row.id, status)
+
+        self._loop.call(add)
+        yield from ()
+
+    def list_only(self, job_id: str, status: Json, summary: Json) -> Replies:
+        """Stores a job of the first format that the scheduler is not to run."""
+
+        def add() -> None:
+            row = self._table.database.find(job_id)
+            if not row or not row.token:
+                self._table.database.add(job_id, JobStatus.from_json(status), summary, None)
+
+        self._loop.call(add)
+        yield from ()
+
+    def release(self) -> Replies:
+        """Tears the framework down if it has no job, and returns when that is done."""
+        self._loop.call(self._framework.release)
+        poll(
+            lambda: self._table.jobs or not self._framework.is_subscribed, _MAX_RELEASE_WAIT, 0.002
+        )
+        yield from ()

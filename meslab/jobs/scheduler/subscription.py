@@ -1,0 +1,121 @@
+"""One connection of the framework to the master. Its threads do all the waiting for the master."""
+
+import queue
+import threading
+from collections.abc import Callable, Collection
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from meslab.base.errors import RESTART_HINT, MeslabError
+from meslab.base.recordio import Json
+from meslab.clients.endpoint import RefusedError, UnreachableError
+from meslab.clients.master import QUEUE_FRAMEWORK
+from meslab.clients.scheduler import Scheduler
+from meslab.jobs.agents import AgentView, ClusterAgents
+from meslab.jobs.scheduler.loop import Loop
+from meslab.jobs.scheduler.model import Settings
+
+_INFO = {
+    "name": QUEUE_FRAMEWORK,
+    "user": "root",
+    "capabilities": [{"type": "GPU_RESOURCES"}, {"type": "MULTI_ROLE"}],
+    "failover_timeout": 30 * 86_400.0,  # for so long the master keeps the tasks of a dead scheduler
+}
+
+
+@dataclass(frozen=True)
+class Handlers:
+    """The functions that a subscription calls in the loop."""
+
+    on_subscribed: Callable[[str, str], None]
+    """Gets the ids of the framework and the master."""
+    on_agents: Callable[[list[AgentView]], None]
+    on_event: Callable[[Json], None]
+    on_role_refused: Callable[[str, str], None]
+    on_closed: Callable[[MeslabError], None]
+
+
+class Subscription:
+    def __init__(
+        self,
+        loop: Loop,
+        settings: Settings,
+        handlers: Handlers,
+        framework_id: str | None,
+        master_id: str | None,
+    ) -> None:
+        """Subscribes with no role, in the background. A `master_id` refuses any other master."""
+        self._loop, self._handlers = loop, handlers
+        self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._accepted_roles: list[str] = []
+        self._is_closed = False
+        self._info: Json = _INFO | ({"id": {"value": framework_id}} if framework_id else {})
+        self.roles: set[str] = set()
+        self.known_agents: set[str] = set()
+        """The ids of the agents that the framework knows. An offer of another has them read."""
+        self.agents = ClusterAgents(settings.plan, settings)
+        threading.Thread(target=self._read, args=[master_id], daemon=True).start()
+
+    def call(self, kind: str, **arguments: Any) -> None:
+        """Sends a call after all earlier calls. A failure closes the subscription."""
+        self._calls.put(lambda: self._scheduler.call(kind, **arguments))
+
+    def add_roles(self, roles: Collection[str]) -> None:
+        """Adds roles one by one, so that a role that the master refuses affects no other."""
+        for role in set(roles) - self.roles:
+            self.roles.add(role)
+            self._calls.put(partial(self._add_role, role))
+
+    def close(self, then: Callable[[], None] = lambda: None) -> None:
+        """Stops calling the handlers. Calls `then` in the loop once all calls have been sent."""
+        self._is_closed = True
+        self._calls.put(lambda: self._loop.post(then))
+        self._calls.put(None)
+
+    def _add_role(self, role: str) -> None:
+        info = self._info | {"roles": [*self._accepted_roles, role]}
+        try:
+            self._scheduler.call("UPDATE_FRAMEWORK", framework_info=info)
+            self._accepted_roles.append(role)
+        except RefusedError as error:
+            if b"is not subscribed" in error.body or b"cannot be found" in error.body:
+                raise
+            why = error.body.decode(errors="replace").strip()
+            self._post(self._handlers.on_role_refused, role, why)
+
+    def _read(self, master_id: str | None) -> None:
+        error: MeslabError = UnreachableError("The master closed the connection.", RESTART_HINT)
+        try:
+            with closing(self.agents):
+                self._subscribe(master_id)
+                for event in self._scheduler.events:
+                    offers = event.get("offers", {}).get("offers", [])
+                    if {each["agent_id"]["value"] for each in offers} - self.known_agents:
+                        self._post(self._handlers.on_agents, self.agents.refresh())
+                    self._post(self._handlers.on_event, event)
+        except MeslabError as caught:
+            error = caught
+        finally:
+            self._post(self._handlers.on_closed, error)
+
+    def _subscribe(self, expected_master: str | None) -> None:
+        master_id = self.agents.master.operator("GET_MASTER").get("master_info", {}).get("id")
+        if expected_master not in (None, master_id):
+            raise UnreachableError("Another master answers at the cluster's port.", RESTART_HINT)
+        self._post(self._handlers.on_agents, self.agents.refresh())
+        self._scheduler = Scheduler(self.agents.master, self._info)
+        self._info = self._info | {"id": {"value": self._scheduler.framework_id}}
+        threading.Thread(target=self._send, daemon=True).start()
+        self._post(self._handlers.on_subscribed, self._scheduler.framework_id, master_id)
+
+    def _send(self) -> None:
+        while call := self._calls.get():
+            try:
+                call()
+            except MeslabError as error:
+                self._post(self._handlers.on_closed, UnreachableError(error.cause, error.fix))
+
+    def _post(self, handler: Callable[..., None], *arguments: object) -> None:
+        self._loop.post(lambda: None if self._is_closed else handler(*arguments))

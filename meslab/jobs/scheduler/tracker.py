@@ -1,0 +1,277 @@
+"""Follows launched tasks until each has exactly one outcome, and kills those that are to end."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from meslab.base.errors import MeslabError
+from meslab.base.recordio import Json
+from meslab.clients.endpoint import Endpoint
+from meslab.clients.sandbox import SandboxFile
+from meslab.jobs.ending import OUTPUT_REMOVED, UNFINISHED, ending_of
+from meslab.jobs.scheduler import agent_calls
+from meslab.jobs.scheduler.loop import Loop
+from meslab.jobs.scheduler.model import Outcome, Settings, TaskRecord
+from meslab.jobs.scheduler.outputs import OutputRemovedError, OutputStore
+from meslab.jobs.scheduler.queued_job import QueuedJob
+from meslab.jobs.scheduler.subscription import Subscription
+from meslab.jobs.scheduler.table import JobTable
+
+_T = TypeVar("_T")
+
+_RECONCILE_INTERVAL = 2.0
+_KILL_MARGIN = 5.0  # the seconds after a task's grace period in which Mesos must confirm a kill
+_GPU_MAX_WAIT = 30.0
+_CARDS_PAUSES = (0.1, 0.5, 2.0, 10.0)
+_NOT_FOUND = 127
+_UNKNOWN = "The task is lost: neither the master nor {} knows it, as after a reboot."
+
+
+class TaskTracker:
+    def __init__(self, loop: Loop, table: JobTable, outputs: OutputStore) -> None:
+        self._loop, self._table, self._outputs = loop, table, outputs
+        self._subscription: Subscription | None = None
+        self._unconfirmed: set[str] = set()  # the tasks that the master has yet to report on
+        self._is_reconciling = False
+        self._ending: set[str] = set()  # the tasks whose sandbox is being read
+        self._killed: set[str] = set()
+        self._receipts: dict[str, Json] = {}
+        self._gpus_busy_since = 0.0
+
+    def use(self, subscription: Subscription | None) -> None:
+        """Takes a new subscription, and asks the master what has happened meanwhile."""
+        self._subscription, self._receipts = subscription, {}
+        if subscription:
+            subscription.call("RECONCILE", tasks=[])  # this finds tasks that should not be running
+            self._unconfirmed = set(self._table.live)
+            if not self._is_reconciling:
+                self._reconcile()
+
+    def acknowledge(self) -> None:
+        """Acknowledges the final updates, which agents resend until the outcomes are stored."""
+        while self._subscription and self._receipts:
+            self._subscription.call("ACKNOWLEDGE", **self._receipts.popitem()[1])
+
+    def on_status(self, status: Json) -> None:
+        task = self._table.live.get(status["task_id"]["value"])
+        if status["state"] in UNFINISHED:
+            self._on_unfinished(task, status)
+        elif not task:
+            self._keep_receipt(status)
+        elif task.id in self._ending:
+            pass
+        elif status.get("reason") == "REASON_RECONCILIATION":
+            # Any other final state lacks the exit code, and the agent will resend it in full.
+            self._unconfirmed.add(task.id)
+            self._reconcile_later()
+            if status["state"] == "TASK_LOST":
+                self._keep_receipt(status)
+                ask = partial(agent_calls.fate_of, task=replace(task))
+                self.ask_agent(task.address, ask, partial(self._on_fate, task))
+        elif self._was_not_launched(status):
+            self._keep_receipt(status)
+            self._withdraw(task)
+        else:
+            self._on_final(task, status)
+
+    def stop(self, job: QueuedJob, outcome: Outcome, unlaunched: Outcome | None = None) -> None:
+        """Ends a job early. Its tasks get SIGTERM, and their resources are freed once they end."""
+        if job.id in self._table.jobs:
+            job.status.stop = job.status.stop or outcome
+            self._table.give_up(job, unlaunched or outcome)
+            self.kill_tasks(job)
+
+    def kill_tasks(self, job: QueuedJob) -> None:
+        """Kills the job's live tasks, if the job is being stopped or its gang has failed."""
+        tasks = [task for task in job.live.values() if task.id not in self._killed]
+        if not tasks or not (outcome := job.kill_outcome):
+            return
+        self._killed.update(task.id for task in tasks)
+        for task in tasks:
+            self.send_kill(task.id, task.agent_id)
+        self._loop.later(job.job.grace + _KILL_MARGIN, partial(self.abandon, tasks, outcome))
+
+    def send_kill(self, task_id: str, agent_id: str) -> None:
+        if self._subscription:
+            self._subscription.call(
+                "KILL", task_id={"value": task_id}, agent_id={"value": agent_id}
+            )
+
+    def abandon(self, tasks: Collection[TaskRecord], outcome: Outcome) -> None:
+        """Gives tasks an outcome without word from the master, and kills them through agents."""
+        live = self._table.live
+        given_up = {each.id: each for each in tasks if each.id in live.keys() - self._ending}
+        in_use = {
+            (each.agent, each.executor_id) for each in live.values() if each.id not in given_up
+        }
+        executors = defaultdict(set)
+        for task in given_up.values():
+            if (task.agent, task.executor_id) in in_use:
+                notice = "A task that shares its executor runs on until the master answers."
+                self._table.add_notice(self._table.jobs[task.job], notice)
+            else:
+                executors[tuple(task.address)].add(task.executor_id)
+            self._end(task, outcome, is_confirmed=False)
+        framework_id = self._table.variables.get("framework_id", "")
+        for address, ids in executors.items():
+            kill = partial(agent_calls.kill_executors, framework_id=framework_id, executor_ids=ids)
+            self.ask_agent(list(address), kill, lambda _: None)
+
+    def ask_agent(
+        self,
+        address: list[object],
+        ask: Callable[[Endpoint], _T],
+        then: Callable[[_T | None], object],
+    ) -> None:
+        """Calls `ask` in a thread, and `then` in the loop, with None if the agent is silent."""
+        host, port = address
+        url = Settings(**self._table.variables["settings"]).url((str(host), int(str(port))))
+
+        def work() -> _T:
+            with closing(Endpoint("the agent", url)) as agent:
+                return ask(agent)
+
+        self._loop.in_thread(work, then)
+
+    def _on_unfinished(self, task: TaskRecord | None, status: Json) -> None:
+        if self._subscription and "uuid" in status:
+            self._subscription.call("ACKNOWLEDGE", **_receipt(status))
+        should_end = not task or task.id in self._killed  # a kill may have come early, or been lost
+        if should_end and "agent_id" in status:
+            self.send_kill(status["task_id"]["value"], status["agent_id"]["value"])
+        if not task:
+            return
+        self._unconfirmed.discard(task.id)
+        if status["state"] == "TASK_RUNNING" and task.state == "starting":
+            self._gpus_busy_since, task.state = 0.0, "running"
+            task.container_id = status.get("container_status", {}).get("container_id")
+            self._table.save_task(task)
+            self._find_cards(task, _CARDS_PAUSES)
+
+    def _was_not_launched(self, status: Json) -> bool:
+        # Mesos offers a removed framework's GPUs at once, before its tasks have released them.
+        if re.search(r"Requested \d+ gpus but only", status.get("message", "")):
+            self._gpus_busy_since = self._gpus_busy_since or time.monotonic()
+            return time.monotonic() - self._gpus_busy_since < _GPU_MAX_WAIT
+        return status.get("reason") == "REASON_INVALID_OFFERS"
+
+    def _withdraw(self, task: TaskRecord) -> None:
+        if self._table.jobs[task.job].job.gang:  # whose other tasks may have begun
+            reason = f"Mesos did not launch task {task.index} of the gang on {task.agent}."
+            self._end(task, Outcome("failed", 1, reason))
+        else:
+            self._killed.discard(task.id)
+            self._table.withdraw_task(task)
+
+    def _on_fate(self, task: TaskRecord, fate: agent_calls.Fate | None) -> None:
+        if task.id not in self._unconfirmed or task.id in self._ending or not task.is_live:
+            return
+        if fate == "never launched":
+            self._withdraw(task)
+        elif fate != "known":
+            self._end(task, Outcome("lost", 1, _UNKNOWN.format(task.agent)), is_confirmed=False)
+
+    def _on_final(self, task: TaskRecord, status: Json) -> None:
+        job = self._table.jobs[task.job]
+        exit_code, reason = ending_of(status, task.agent, task.amounts["mem"])
+        outcome = Outcome("failed" if exit_code else "finished", exit_code, reason)
+        if status["state"] == "TASK_KILLED":
+            outcome = job.kill_outcome or outcome
+        is_confirmed = status.get("source") != "SOURCE_MASTER"
+        if not is_confirmed or not (job.is_detached or self._lacks_cards(task)):
+            self._keep_receipt(status)
+            self._end(task, outcome, is_confirmed or status["state"] == "TASK_ERROR")
+            return
+        self._ending.add(task.id)
+        self._table.has_changed = True  # the master has freed the resources
+        command = job.submission.command
+        cards_file = command.cards_file if self._lacks_cards(task) else None
+
+        def read_sandbox(agent: Endpoint) -> Outcome:
+            with suppress(OSError):  # on a full disk, the output is read from the sandbox instead
+                task.cards = _read_cards(agent, task, cards_file) if cards_file else task.cards
+                try:
+                    if job.is_detached:
+                        task.output_size = self._outputs.save(agent, task, command.stderr)
+                except OutputRemovedError:
+                    task.output_size = 0
+                    return outcome if exit_code else Outcome("failed", 1, OUTPUT_REMOVED)
+            return outcome
+
+        def finish(final: Outcome | None) -> None:
+            self._ending.remove(task.id)
+            self._keep_receipt(status)
+            if job.is_detached and task.output_size is None:
+                notice = f"Some output could not be copied, and is kept only on {task.agent}."
+                self._table.add_notice(job, notice)
+            self._end(task, final or outcome)
+
+        self.ask_agent(task.address, read_sandbox, finish)
+
+    def _end(self, task: TaskRecord, outcome: Outcome, is_confirmed: bool = True) -> None:
+        job = self._table.jobs[task.job]
+        self._killed.discard(task.id)
+        if not is_confirmed:
+            lingering = self._table.variables.get("lingering", {})
+            ids = [*lingering.get(task.agent, []), task.id]
+            self._table.set_variable("lingering", lingering | {task.agent: ids})
+        if outcome.exit_code == _NOT_FOUND and (hint := job.submission.command.not_found_hint):
+            self._table.add_notice(job, hint)
+        self._table.end_task(task, outcome)
+        self.kill_tasks(job)
+
+    def _keep_receipt(self, status: Json) -> None:
+        if "uuid" in status:
+            self._receipts[status["uuid"]] = _receipt(status)
+
+    def _reconcile(self) -> None:
+        self._is_reconciling = False
+        self._unconfirmed &= self._table.live.keys()
+        if self._subscription and self._unconfirmed:
+            tasks = map(self._table.live.__getitem__, self._unconfirmed)
+            ids = [{"task_id": {"value": t.id}, "agent_id": {"value": t.agent_id}} for t in tasks]
+            self._subscription.call("RECONCILE", tasks=ids)
+            self._reconcile_later()
+
+    def _reconcile_later(self) -> None:
+        if not self._is_reconciling:
+            self._is_reconciling = True
+            self._loop.later(_RECONCILE_INTERVAL, self._reconcile)
+
+    def _lacks_cards(self, task: TaskRecord) -> bool:
+        """Returns whether the task has GPUs whose names only a file in its sandbox has."""
+        has_file = self._table.jobs[task.job].submission.command.cards_file
+        return bool(has_file and task.amounts["gpus"] and not task.cards)
+
+    def _find_cards(self, task: TaskRecord, pauses: tuple[float, ...]) -> None:
+        """Reads the names of the task's GPUs, which it writes a moment after its start."""
+
+        def read() -> None:
+            if task.is_live and self._lacks_cards(task):
+                name = str(self._table.jobs[task.job].submission.command.cards_file)
+                self.ask_agent(task.address, partial(_read_cards, task=task, name=name), keep)
+
+        def keep(cards: list[str] | None) -> None:
+            if cards and task.is_live:
+                task.cards = cards
+                self._table.save_task(task)
+            elif pauses[1:] and task.is_live:
+                self._find_cards(task, pauses[1:])
+
+        if self._lacks_cards(task):
+            self._loop.later(pauses[0], read)
+
+
+def _read_cards(agent: Endpoint, task: TaskRecord, name: str) -> list[str]:
+    with suppress(MeslabError):
+        return SandboxFile(agent, f"{task.sandbox}/{name}").read().decode(errors="replace").split()
+    return []
+
+
+def _receipt(status: Json) -> Json:
+    return {key: status[key] for key in ("agent_id", "task_id", "uuid")}
