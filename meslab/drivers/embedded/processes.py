@@ -17,6 +17,7 @@ import psutil
 from meslab.base.errors import MeslabError
 from meslab.base.waiting import attempts, poll
 from meslab.drivers.embedded.runtime import NODE_VARIABLE, PID_FILE, SUPERVISOR_NAME
+from meslab.drivers.embedded.runtime.switchboard_files import remove_socket
 
 _MAX_WAIT = 20.0
 _SUPERVISOR_MAX_WAIT = 1.0
@@ -41,12 +42,16 @@ def kill_nodes(chosen: Callable[[Path], bool]) -> None:
     """Kills every process of the chosen nodes, and returns when they are gone."""
     started = time.monotonic()
     killed: set[psutil.Process] = set()
+    sockets: set[str] = set()  # of I/O switchboards, in case their supervisor is dead
     for _ in attempts(_MAX_WAIT, _PAUSE):
         if not (alive := list(filter(_is_alive, _members(chosen) | killed))):
+            for path in sockets:
+                remove_socket(path)
             return
         waited = time.monotonic() - started
         for process in alive:
             with suppress(psutil.Error):
+                sockets.update(_switchboard_sockets(process))
                 # A supervisor adopts the orphans of what is killed here, then exits by itself.
                 if process.name() != SUPERVISOR_NAME or waited > _SUPERVISOR_MAX_WAIT:
                     process.kill()
@@ -77,6 +82,13 @@ def set_paused(folder: Path, paused: bool) -> None:
         signalled |= found
         if not paused:
             return
+
+
+def _switchboard_sockets(process: psutil.Process) -> list[str]:
+    flag = "--socket_address="
+    with suppress(psutil.Error):
+        return [word.removeprefix(flag) for word in process.cmdline() if word.startswith(flag)]
+    return []
 
 
 def _members(chosen: Callable[[Path], bool]) -> set[psutil.Process]:

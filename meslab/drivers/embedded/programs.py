@@ -6,7 +6,6 @@ import shutil
 import sys
 from pathlib import Path
 
-from meslab.base.files import replacing
 from meslab.drivers.embedded import runtime
 
 
@@ -17,23 +16,43 @@ def command(module: str) -> list[str]:
 
 
 def install(folder: Path) -> dict[str, str]:
-    """Writes the programs to the folder. Returns the environment variables that an agent needs."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for program, module in runtime.PROGRAMS.items():
-        with replacing(folder / program) as script:
-            script.write_bytes(os.fsencode(f'#!/bin/sh\nexec {shlex.join(command(module))} "$@"\n'))
-            script.chmod(0o755)
-    return _make_shell_safe(folder / "mesos-fetcher")
+    """Writes the programs to the folder. Returns the environment variables that an agent needs.
 
-
-def _make_shell_safe(fetcher: Path) -> dict[str, str]:
-    """Replaces a fetcher whose path needs quoting with a link to bash. Returns its variables.
-
-    Mesos hands the fetcher's real path to a shell unquoted. bash runs the script from BASH_ENV.
+    Each program is replaced atomically, and only if it differs, so agents may be running.
     """
-    bash = shutil.which("bash")
-    if shlex.quote(str(fetcher)) == str(fetcher) or not bash:
+    folder.mkdir(parents=True, exist_ok=True)
+    fetcher, bash = folder / "mesos-fetcher", shutil.which("bash")
+    # Mesos hands the fetcher's real path to a shell unquoted. If the path needs quoting, the
+    # fetcher is a link to bash, which runs the script from BASH_ENV.
+    shell = bash if shlex.quote(str(fetcher)) != str(fetcher) else None
+    script = fetcher.with_suffix(".sh") if shell else fetcher
+    for program, module in runtime.PROGRAMS.items():
+        _write_script(script if program == fetcher.name else folder / program, module)
+    if not shell:
         return {}
-    script = fetcher.replace(fetcher.with_suffix(".sh"))
-    fetcher.symlink_to(bash)
+    if not fetcher.exists() or not fetcher.is_symlink():
+        link = _temporary_name(fetcher)
+        link.symlink_to(shell)
+        link.replace(fetcher)
     return {"BASH_ENV": "$MESLAB_FETCHER", "MESLAB_FETCHER": str(script)}
+
+
+def _write_script(path: Path, module: str) -> None:
+    text = os.fsencode(f'#!/bin/sh\nexec {shlex.join(command(module))} "$@"\n')
+    if os.access(path, os.X_OK) and path.read_bytes() == text:
+        return
+    partial = _temporary_name(path)
+    try:
+        partial.write_bytes(text)
+        partial.chmod(0o755)
+        partial.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # a failed write names no file
+        raise
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _temporary_name(path: Path) -> Path:
+    """Returns a name that no other caller uses, since callers need not hold the cluster's lock."""
+    return path.with_name(f"{path.name}.{os.urandom(4).hex()}")

@@ -200,7 +200,6 @@ VOLUME = {"mode": "RW", "container_path": "/data", "host_path": "/tmp"}
         ({"type": "MESOS", "mesos": {"image": IMAGE}}, "image"),
         ({"type": "MESOS", "volumes": [VOLUME]}, "olume"),
         ({"type": "MESOS", "network_infos": [{"name": "bridge"}]}, "network"),
-        ({"type": "MESOS", "tty_info": {}}, "IOSwitchboard"),
     ],
 )
 def test_a_container_that_needs_root_fails_with_a_reason(framework, container, reason):

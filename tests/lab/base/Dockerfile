@@ -6,7 +6,7 @@ COPY meslab /opt/lab/meslab
 COPY programs.py /opt/lab/
 RUN python3 -m compileall -q /opt/lab/meslab/drivers /opt/lab/meslab/*.py \
  && mkdir -p /usr/libexec/mesos \
- && for name in master agent containerizer executor default-executor fetcher; do \
+ && for name in master agent containerizer executor default-executor fetcher io-switchboard; do \
       printf '#!/bin/sh\nexec /usr/bin/python3 -IS -X utf8 /opt/lab/programs.py %s "$@"\n' $name \
         > /usr/libexec/mesos/mesos-$name; \
     done \

@@ -1,7 +1,7 @@
 """Mesos's programs, for the lab's base image.
 
-The master, the agent, its isolators and the launcher are Apache's code. The executor and the
-fetcher are the embedded driver's, since Apache's file has none.
+The master, the agent, its isolators and the launcher are Apache's code. The executor, the
+fetcher and the I/O switchboard's main() are the embedded driver's, since Apache's file has none.
 """
 
 import os
@@ -76,7 +76,7 @@ def execute(arguments):
             words = [launcher, "launch", *options, "--unshare_namespace_mnt=true"]
             return {"shell": False, "value": launcher, "arguments": words}
 
-    return (ImageExecutor if "rootfs" in flags else Executor)(arguments, dict(os.environ)).run()
+    return (ImageExecutor if "rootfs" in flags else Executor).run(arguments, dict(os.environ))
 
 
 def main(program, *arguments):
@@ -88,6 +88,10 @@ def main(program, *arguments):
         from meslab.drivers.embedded.runtime import fetcher
 
         return fetcher.main(list(arguments))
+    if program == "io-switchboard":
+        from meslab.drivers.embedded.runtime import switchboard
+
+        return switchboard.main(list(arguments))
     return execute(list(arguments))
 
 

@@ -4,9 +4,11 @@ starter               exits once it has forked the nodes
   supervisor          one for each node
     daemon            Apache's master or agent, called through abi
       fetcher         mesos-fetcher
+      switchboard     mesos-io-switchboard, one for each container with a terminal
       launcher        mesos-containerizer, one for each container
-        executor      mesos-executor, a framework's own, or the dispatcher of `run --count`
-          the task
+        executor      mesos-executor, a framework's own, or the dispatcher of `meslab run`
+          worker      under the dispatcher only, one for each running task
+            the task
 """
 
 NODE_VARIABLE = "MESLAB_NODE_FOLDER"  # the environment variable that names the node of a process
@@ -23,4 +25,5 @@ PROGRAMS = {
     "mesos-executor": "executor",
     "mesos-default-executor": "executor",
     "mesos-fetcher": "fetcher",
+    "mesos-io-switchboard": "switchboard",
 }

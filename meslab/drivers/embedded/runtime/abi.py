@@ -18,6 +18,7 @@ CXX = ("libstdc++.so.6",)
 ZLIB = ("libz.so.1",)
 
 STRING = "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+FOREVER = -1_000_000_000  # the Duration Seconds(-1)
 
 _OBJECT_SIZE = 1 << 16  # more than any object made here
 _SUBCOMMAND_SIZE = 224  # after which come its flags
@@ -49,6 +50,12 @@ class Library:
     def call(self, symbol: str, *arguments: int) -> int:
         """Calls a function by its mangled name. The result is valid only if it returns an int."""
         return int(self._functions[symbol](*map(ctypes.c_void_p, arguments)))
+
+    def reference(self, symbol: str, *arguments: int) -> int:
+        """Calls a function that returns a reference, and returns that address."""
+        function = self._functions[symbol]
+        function.restype = ctypes.c_void_p
+        return int(function(*map(ctypes.c_void_p, arguments)))
 
     def make(self, symbol: str, *arguments: int) -> int:
         """Returns the address of the object that a constructor builds or a function returns."""

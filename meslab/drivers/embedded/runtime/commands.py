@@ -1,6 +1,21 @@
-"""Reads Mesos's CommandInfo."""
+"""Reads Mesos's CommandInfo, flags and durations."""
 
 from meslab.base.recordio import Json
+
+_SECONDS = {
+    **{"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "secs": 1, "mins": 60},
+    **{"hrs": 3600, "days": 86_400, "weeks": 604_800},
+}
+
+
+def flags(arguments: list[str]) -> dict[str, str]:
+    return dict(argument.removeprefix("--").partition("=")[::2] for argument in arguments)
+
+
+def seconds(duration: str) -> float:
+    """Returns the seconds of a duration such as 1.5mins."""
+    number = duration.rstrip("".join(_SECONDS))
+    return float(number) * _SECONDS[duration.removeprefix(number)]
 
 
 def program_and_arguments(command: Json) -> tuple[str, list[str]]:

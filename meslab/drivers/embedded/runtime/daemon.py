@@ -8,7 +8,6 @@ from meslab.drivers.embedded.runtime.abi import STRING, Library, none, some, str
 
 _OPTIONAL_STRING = f"RK6OptionI{STRING}E"
 _SLAVE = "_ZN5mesos8internal5slave"
-_FOREVER = -1_000_000_000  # Seconds(-1)
 _NULL = 0
 
 # Offsets in local::Flags.
@@ -33,7 +32,7 @@ def run(mesos: Library, role: str, flags: dict[str, str]) -> None:
     name = "master" if role == "master" else "slave(1)"
     mesos.call(f"_ZN7process10initializeE{_OPTIONAL_STRING}S9_S9_", some(name), none(), none())
     actor = _start_master(mesos, flags) if role == "master" else _start_agent(mesos, name, flags)
-    mesos.call("_ZN7process4waitERKNS_4UPIDERK8Duration", actor, abi.words([_FOREVER]))
+    mesos.call("_ZN7process4waitERKNS_4UPIDERK8Duration", actor, abi.words([abi.FOREVER]))
 
 
 def _start_master(mesos: Library, flags: dict[str, str]) -> int:

@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import re
 import sched
 import signal
 import threading
@@ -14,32 +13,29 @@ from functools import partial
 
 from meslab.base.recordio import Json
 from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, commands, tree
-from meslab.drivers.embedded.runtime.agent_link import AgentLink
+from meslab.drivers.embedded.runtime.agent_link import AgentLink, StatusSink
 from meslab.drivers.embedded.runtime.task_process import TaskProcess
 
 _DEFAULT_GRACE = 3.0
 _SHUTDOWN_MARGIN = 1.1  # the part of the agent's grace period that is kept for the last update
 _MEMORY_INTERVAL = 0.5
-_SECONDS = {
-    **{"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "secs": 1, "mins": 60},
-    **{"hrs": 3600, "days": 86_400, "weeks": 604_800},
-}
+OUTPUT_LOST = "Output could not be stored"
 
 
 def main(arguments: list[str]) -> int:
-    return Executor(arguments, dict(os.environ)).run()
+    return Executor.run(arguments, dict(os.environ))
 
 
 class Executor:
-    """Runs one task. Other threads only queue events, and the main thread alone acts on them."""
+    """Runs one task. Other threads only queue events, and the one in `serve` acts on them."""
 
     def __init__(
-        self, arguments: list[str], environment: dict[str, str], link: AgentLink | None = None
+        self, arguments: list[str], environment: dict[str, str], agent: StatusSink
     ) -> None:
-        flags = dict(argument.removeprefix("--").partition("=")[::2] for argument in arguments)
+        flags = commands.flags(arguments)
         secrets = commands.variables(json.loads(flags.get("task_environment", "{}")))
         self._environment = environment | secrets
-        self._agent = link or AgentLink(environment)
+        self._agent = agent
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._timers = sched.scheduler()
         self._framework: Json = {}
@@ -50,20 +46,34 @@ class Executor:
         self._final_status: Json = {}
         self._done = False
 
-    def run(self) -> int:
+    @classmethod
+    def run(cls, arguments: list[str], environment: dict[str, str]) -> int:
+        """Subscribes to the agent, and runs the task that the agent sends."""
         tree.set_name("mesos-executor")
-        self._watch(self._watch_agent)
+        agent = AgentLink(environment)
+        executor = cls(arguments, environment, agent)
+        executor._watch(partial(executor._watch_agent, agent))
+        executor.serve()
+        return 0
+
+    def deliver(self, event: Json) -> None:
+        """Queues an event of the agent's. Any thread may call this."""
+        self._inbox.put(partial(self._on_event, event))
+
+    def serve(self) -> None:
+        """Acts on events until the task has ended and its updates are acknowledged."""
         while not self._done or self._agent.unacknowledged:
             with suppress(queue.Empty):
                 self._inbox.get(timeout=self._timers.run(blocking=False))()
-        return 0
 
     def _watch(self, watcher: Callable[[], None]) -> None:
         threading.Thread(target=watcher, daemon=True).start()
 
-    def _watch_agent(self) -> None:
-        for event in self._agent.events():
-            self._inbox.put(partial(self._on_event, event))
+    def _watch_agent(self, agent: AgentLink) -> None:
+        with suppress(OSError):
+            while True:
+                for event in agent.receive():
+                    self.deliver(event)
         os._exit(1)  # the launcher then kills the task
 
     def _on_event(self, event: Json) -> None:
@@ -80,14 +90,11 @@ class Executor:
             case "KILL":
                 self._kill(_grace(event["kill"], _grace(self._task, _DEFAULT_GRACE)))
             case "SHUTDOWN":
-                period = _duration(self._environment["MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD"])
-                self._kill(period - _SHUTDOWN_MARGIN)
+                period = self._environment["MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD"]
+                self._kill(commands.seconds(period) - _SHUTDOWN_MARGIN)
                 self._done = self._process is None
 
     def _launch(self, task: Json) -> None:
-        if "tty_info" in task.get("container", {}):
-            self._refuse(task, "meslab's embedded driver has no IOSwitchboard, so no terminals")
-            return
         self._task, self._base_status = task, _first_status(task)
         self._update("TASK_STARTING")
         role = task["resources"][0].get("allocation_info", {}).get("role", "*")
@@ -95,7 +102,8 @@ class Executor:
         self._environment["MESOS_ALLOCATION_ROLE"] = role
         try:
             command = self._command(task, self._environment)
-            process = self._process = TaskProcess(command, self._environment)
+            tty_info = task.get("container", {}).get("tty_info")
+            process = self._process = TaskProcess(command, self._environment, tty_info)
         except (OSError, ValueError, KeyError) as error:
             self._refuse(task, f"Command could not be started: {error}")
             return
@@ -177,11 +185,13 @@ class Executor:
             self._process.send(number)
 
     def _on_exit(self, process: TaskProcess, exit_code: int) -> None:
-        process.finish()
+        why_lost = process.finish()
         self._process, self._done = None, True
         self._base_status.pop("healthy", None)
         state = "TASK_FAILED" if exit_code else "TASK_FINISHED"
         ending = {"state": state, "message": f"Command {tree.describe(exit_code)}"}
+        if why_lost:
+            ending = {"state": "TASK_FAILED", "message": f"{OUTPUT_LOST}: {why_lost}"}
         self._update(**ending | self._final_status)
 
     def _update(self, state: str, **more: object) -> None:
@@ -200,8 +210,3 @@ def _check_status(task: Json, result: Json) -> Json:
 def _grace(message: Json, default: float) -> float:
     period = message.get("kill_policy", {}).get("grace_period")
     return int(period["nanoseconds"]) / 1e9 if period else default
-
-
-def _duration(text: str) -> float:
-    number, unit, _ = re.split(r"([a-z]+)$", text)
-    return float(number) * _SECONDS[unit]

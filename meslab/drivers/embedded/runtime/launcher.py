@@ -8,9 +8,11 @@ import sys
 from meslab.base import recordio
 from meslab.base.recordio import Json
 from meslab.drivers.embedded.runtime import NODE_VARIABLE, PROGRAMS, commands, tree
+from meslab.drivers.embedded.runtime.task_output import leave_terminal, take_terminal
 
 # A task runs as the user, so it finds the user's programs and home.
 _INHERITED = ("PATH", "HOME", "USER", "LANG")
+_DISPATCHER = [os.path.join(os.path.dirname(__file__), "__main__.py"), "dispatcher"]
 
 
 def main(arguments: list[str]) -> int:
@@ -18,7 +20,9 @@ def main(arguments: list[str]) -> int:
     tree.set_name("mesos-container")
     if not _wait_for_agent():
         return 1
-    status = tree.contain(lambda: _become_executor(info))
+    # The switchboard ends when the last process has closed the terminal.
+    after_fork = leave_terminal if "tty_slave_path" in info else None
+    status = tree.contain(lambda: _become_executor(info), after_fork)
     with open(os.path.join(_flag("RUNTIME_DIRECTORY"), "status"), "w") as file:
         file.write(str(status))
     os._exit(0)
@@ -44,10 +48,17 @@ def _become_executor(info: Json) -> int:
     try:
         os.chdir(info.get("working_directory", "."))
         _set_limits(info.get("rlimits", {}).get("rlimits", []))
-        if _is_meslab_executor(program):  # run in this process, to save starting Python again
+        # meslab's own executors run in this process, to save starting Python again.
+        if _is_meslab_executor(program):
             from meslab.drivers.embedded.runtime.executor import Executor
 
-            return Executor(arguments[1:], environment).run()
+            return Executor.run(arguments[1:], environment)
+        if arguments[-2:] == _DISPATCHER:
+            from meslab.drivers.embedded.runtime import dispatcher
+
+            return dispatcher.run(environment)
+        if "tty_slave_path" in info:
+            take_terminal()
         for number in signal.SIGPIPE, signal.SIGXFSZ:  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
         # As in Mesos, a bare name is looked for in the sandbox first.

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from meslab.drivers.embedded.runtime import PID_FILE, SUPERVISOR_NAME, daemon, tree
 from meslab.drivers.embedded.runtime.abi import Library
+from meslab.drivers.embedded.runtime.switchboard_files import remove_sockets
 
 
 def supervise(mesos: Library, role: str, flags: dict[str, str]) -> NoReturn:
@@ -35,6 +36,8 @@ def supervise(mesos: Library, role: str, flags: dict[str, str]) -> NoReturn:
         print(f"meslab: the {role} {tree.describe(exit_code)}", file=sys.stderr, flush=True)
     finally:
         tree.kill_descendants()
+        if role == "agent":
+            remove_sockets(flags["runtime_dir"])
     os._exit(0)
 
 
@@ -43,6 +46,7 @@ def _reset_as_after_reboot(work_dir: str, runtime_dir: str) -> None:
 
     It then keeps its id and reservations, and kills no process that has reused a dead task's pid.
     """
+    remove_sockets(runtime_dir)
     shutil.rmtree(runtime_dir, ignore_errors=True)
     os.makedirs(f"{work_dir}/meta", exist_ok=True)
     with open(f"{work_dir}/meta/boot_id", "w") as file:

@@ -1,71 +1,57 @@
-"""Runs a task's command, copies its output, and signals all the processes that it starts."""
+"""Runs a task's command, and signals all the processes that it starts."""
 
 import os
 import signal
 import subprocess
-import threading
-import time
 from contextlib import suppress
-from typing import IO
 
 from meslab.base.recordio import Json
 from meslab.drivers.embedded.runtime import commands, tree
-
-# The seconds for which a process that outlives the command, such as `tee`, may go on writing.
-_OUTPUT_GRACE = 0.5
+from meslab.drivers.embedded.runtime.task_output import Pipes, Terminal
 
 
 class TaskProcess:
-    def __init__(self, command: Json, environment: dict[str, str]) -> None:
+    def __init__(
+        self, command: Json, environment: dict[str, str], tty_info: Json | None = None
+    ) -> None:
         program, arguments = commands.program_and_arguments(command)
-        # Output goes through pipes, or `echo >/dev/stderr` would truncate the sandbox's file.
-        self._process = subprocess.Popen(
-            arguments,
-            executable=program,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        self._copiers = [
-            threading.Thread(target=_copy, args=(pipe, descriptor), daemon=True)
-            for pipe, descriptor in ((self._process.stdout, 1), (self._process.stderr, 2))
-        ]
-        for copier in self._copiers:
-            copier.start()
+        self._census = tree.Census()
+        self._output = Pipes() if tty_info is None else Terminal(tty_info)
+        options = self._output.popen_options()
+        try:
+            self._process = subprocess.Popen(
+                arguments, executable=program, env=environment, **options
+            )
+        except Exception:
+            self._output.start()
+            self._output.close()
+            raise
+        self._output.start()
 
     def wait(self) -> int:
+        if tree.is_container():  # then the task's orphans are this process's to reap
+            self._process.returncode = os.waitstatus_to_exitcode(tree.wait_for(self._process.pid))
         return self._process.wait()
 
     def send(self, number: int) -> None:
         tree.send(tree.members(), number)
 
-    def finish(self) -> None:
-        """Kills the task's remaining processes, and waits until their output has been copied."""
-        self._await_output()
-        self.send(signal.SIGKILL)
-        self._await_output()
+    def finish(self) -> str | None:
+        """Kills the task's remaining processes and stores its output. Returns why not, if so."""
+        self._output.linger()
+        if not tree.is_container():
+            self.send(signal.SIGKILL)
+        elif tree.has_children():  # which is much cheaper than a look at /proc
+            tree.kill_orphans()
+        return self._output.close()
 
     def exceeds(self, megabytes: float) -> bool:
         """Returns whether the task uses more memory. RSS is cheap, but overcounts shared pages."""
-        members, limit = tree.members(), megabytes * 1024
+        members, limit = self._census.members(), megabytes * 1024
         return (
             _kilobytes(members, "status", (b"RssAnon:", b"RssShmem:")) > limit
             and _kilobytes(members, "smaps_rollup", (b"Pss_Anon:", b"Pss_Shmem:")) > limit
         )
-
-    def _await_output(self) -> None:
-        deadline = time.monotonic() + _OUTPUT_GRACE
-        for copier in self._copiers:
-            copier.join(deadline - time.monotonic())
-
-
-def _copy(pipe: IO[bytes], descriptor: int) -> None:
-    with suppress(OSError), pipe, open(descriptor, "wb", closefd=False) as file:
-        while data := os.read(pipe.fileno(), 1 << 16):
-            file.write(data)
-            file.flush()
 
 
 def _kilobytes(pids: list[int], filename: str, fields: tuple[bytes, ...]) -> int:
