@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:cfbcd1e569341ba7
+    image: meslab-node:e20425b9f360937d
     pull_policy: never
     command:
     - master
@@ -42,7 +42,7 @@ services:
     ports:
     - 127.0.0.1:5050:5050
   agent-1:
-    image: meslab-node:cfbcd1e569341ba7
+    image: meslab-node:e20425b9f360937d
     pull_policy: never
     command:
     - agent
@@ -111,7 +111,7 @@ services:
     - 127.0.0.1:5051:5051
     - 127.0.0.1:31000-31099:31000-31099
   agent-2:
-    image: meslab-node:cfbcd1e569341ba7
+    image: meslab-node:e20425b9f360937d
     pull_policy: never
     command:
     - agent
@@ -180,7 +180,7 @@ services:
     - 127.0.0.1:5052:5052
     - 127.0.0.1:31100-31199:31100-31199
   zookeeper:
-    image: meslab-node:cfbcd1e569341ba7
+    image: meslab-node:e20425b9f360937d
     pull_policy: never
     command:
     - zookeeper

@@ -3,16 +3,18 @@
 #include <err.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 /* Older C libraries have no names for these. They are the same on amd64 and arm64. */
-enum { CALL_OPEN_TREE = 428, CALL_MOVE_MOUNT = 429 };
+enum { CALL_OPEN_TREE = 428, CALL_MOVE_MOUNT = 429, CALL_MOUNT_SETATTR = 442 };
 enum { CLONE_TREE = 1, WITH_SUBMOUNTS = 0x8000, FROM_DESCRIPTOR = 4, FOLLOW_TARGET = 0x10 };
 
 struct message {
@@ -40,7 +42,7 @@ static int open_socket(const char *path, struct sockaddr_un *address)
 
 static int clone_mount(const char *folder)
 {
-    int tree = syscall(CALL_OPEN_TREE, AT_FDCWD, folder, CLONE_TREE | WITH_SUBMOUNTS);
+    int tree = syscall(CALL_OPEN_TREE, AT_FDCWD, folder, CLONE_TREE | WITH_SUBMOUNTS | O_CLOEXEC);
     if (tree < 0)
         err(1, "open_tree, which needs Linux 5.2");
     return tree;
@@ -67,23 +69,9 @@ void hand_over_folder(int listener, const char *folder)
     close(task);
 }
 
-static void make_folders(const char *path)
+int make_mounts_private(void)
 {
-    char *copy = strdupa(path);
-    for (char *slash = copy; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(copy, 0755);
-    }
-    mkdir(copy, 0755);
-}
-
-static int attach(int tree, const char *target)
-{
-    make_folders(target);
-    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL)
-        || syscall(CALL_MOVE_MOUNT, tree, "", AT_FDCWD, target, FROM_DESCRIPTOR | FOLLOW_TARGET))
-        err(126, "cannot mount the folder %s", target);
-    return tree;
+    return unshare(CLONE_NEWNS) ? -1 : mount(NULL, "/", NULL, MS_SLAVE | MS_REC, NULL);
 }
 
 int receive_folder(const char *socket_path, const char *target)
@@ -96,12 +84,48 @@ int receive_folder(const char *socket_path, const char *target)
         err(126, "the folder %s is no longer shared", target);
     memcpy(&tree, CMSG_DATA(CMSG_FIRSTHDR(&message.header)), sizeof tree);
     close(peer);
-    return attach(tree, target);
+    return tree;
 }
 
-int move_folder(const char *folder, const char *target)
+int clone_folder(const char *folder, const char *target)
 {
     if (access(folder, F_OK))
         err(126, "this host has no copy of %s", target);
-    return attach(clone_mount(folder), target);
+    return clone_mount(folder);
+}
+
+static void make_target(const char *path, int tree)
+{
+    struct stat source;
+    char *copy = strdupa(path);
+    for (char *slash = copy; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(copy, 0755);
+    }
+    if (fstat(tree, &source) || S_ISDIR(source.st_mode))
+        mkdir(path, 0755);
+    else
+        mknod(path, S_IFREG | 0644, 0);
+}
+
+static int make_read_only(int tree, const char *target)
+{
+    uint64_t attributes[4] = {MS_RDONLY}; /* a struct mount_attr, which starts with what to set */
+    struct statvfs now;
+    if (!syscall(CALL_MOUNT_SETATTR, tree, "", AT_EMPTY_PATH | WITH_SUBMOUNTS, attributes,
+            sizeof attributes))
+        return 0;
+    /* Before Linux 5.12 there is only this call, which leaves the mounts inside as they are. */
+    if (statvfs(target, &now))
+        return -1;
+    unsigned long kept = now.f_flag & (MS_NOSUID | MS_NODEV | MS_NOEXEC);
+    return mount(NULL, target, NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | kept, NULL);
+}
+
+void attach_folder(int tree, const char *target, bool read_only)
+{
+    make_target(target, tree);
+    if (syscall(CALL_MOVE_MOUNT, tree, "", AT_FDCWD, target, FROM_DESCRIPTOR | FOLLOW_TARGET)
+        || (read_only && make_read_only(tree, target)))
+        err(126, "cannot mount the folder %s", target);
 }

@@ -1,68 +1,80 @@
-/* usage: meslab-task [--folder SOCKET PATH | --copy FOLDER PATH] [--user UID,GID,GID...]
- *                    [--env NAME=VALUE]... -- COMMAND
+/* usage: meslab-task [OPTION]... -- COMMAND
  *
  * Runs the command of `meslab run`, in any image, and exits as it did.
+ *
+ *   --folder SOCKET PATH            mounts the folder that meslab-share offers, and starts in it
+ *   --copy FOLDER PATH              does the same for a folder of this container
+ *   --mount SOCKET PATH rw|ro       only mounts; it may be repeated
+ *   --mount-copy FOLDER PATH rw|ro  does the same for a folder of this container
+ *   --user UID,GID,GID...
+ *   --env NAME=VALUE
+ *   --stdin                         waits for a writer on the sandbox's FIFO `stdin`, and reads it
+ *   --tty ROWS,COLUMNS              runs the command in the foreground of Mesos's terminal
+ *
+ * Settings that an older image may ignore are environment variables:
+ *
+ *   MESLAB_MEM=MEGABYTES  makes /dev/shm at least that large, where mounting is permitted
+ *   MESLAB_ONE_STREAM=1   sends the command's stderr to its stdout
+ *   MESLAB_NAME_GPUS=1    lists the task's GPU devices in the sandbox's file task-gpus
  *
  * Mesos logs into the sandbox's stderr, so the command's own is also copied to task-stderr. The
  * command writes to pipes: given the files themselves, `echo >/dev/stderr` would empty them.
  */
 #include <err.h>
-#include <errno.h>
 #include <fcntl.h>
-#include <grp.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <termios.h>
 #include <unistd.h>
 
-#include "folder.h"
-
-enum { CANNOT_RUN = 126, NOT_FOUND = 127, MAX_IDS = 1024 };
+#include "task-options.h"
+#include "task-setup.h"
 
 /* How long what the command leaves running, such as a `tee`, may go on writing. */
 static const struct itimerval last_words = {.it_value = {.tv_usec = 500000}};
 
-static void become_user(char *list, const char *sandbox)
+static void set_signals_blocked(int how)
 {
-    gid_t ids[MAX_IDS];
-    int count = 0;
-    for (char *id = strtok(list, ","); id && count < MAX_IDS; id = strtok(NULL, ","))
-        ids[count++] = strtoul(id, NULL, 10);
-    if (count < 2 || chown(sandbox, ids[0], ids[1]) || fchown(STDOUT_FILENO, ids[0], ids[1])
-        || fchown(STDERR_FILENO, ids[0], ids[1]) || setgroups(count - 1, ids + 1)
-        || setgid(ids[1]) || setuid(ids[0]))
-        err(CANNOT_RUN, "cannot become the user");
-    setenv("HOME", sandbox, 1);
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(how, &all, NULL);
 }
 
-static void become_command(char **word, const char *sandbox)
+static pid_t fork_or_exit(void)
 {
-    int folder = -1;
-    for (; *word && word[1] && strcmp(*word, "--"); word += 2) {
-        if (!strcmp(*word, "--env")) {
-            putenv(word[1]);
-        } else if (!strcmp(*word, "--user")) {
-            become_user(word[1], sandbox);
-        } else if ((!strcmp(*word, "--folder") || !strcmp(*word, "--copy")) && word[2]) {
-            folder = (strcmp(*word, "--copy") ? receive_folder : move_folder)(word[1], word[2]);
-            setenv("PWD", word[2], 1);
-            word++;
-        } else {
-            errx(CANNOT_RUN, "unknown option %s", *word);
-        }
+    pid_t child = fork();
+    if (child < 0)
+        err(CANNOT_RUN, "fork");
+    return child;
+}
+
+/* Makes stdin a pipe that a child fills from the FIFO. Given the FIFO itself, a command that opens
+ * /dev/stdin after the writer has finished would wait forever. */
+static void read_stdin_from_fifo(int sandbox)
+{
+    int fifo, ends[2];
+    if (mkfifoat(sandbox, "stdin", 0600) || (fifo = openat(sandbox, "stdin", O_RDONLY)) < 0
+        || pipe(ends))
+        err(CANNOT_RUN, "cannot open the task's stdin");
+    if (fork_or_exit() == 0) {
+        set_signals_blocked(SIG_BLOCK);
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        close(ends[0]);
+        while (splice(fifo, NULL, ends[1], NULL, 1 << 16, 0) > 0)
+            continue;
+        _exit(0);
     }
-    if (!*word || !*++word)
-        errx(CANNOT_RUN, "there is no command");
-    if (folder >= 0 && fchdir(folder))
-        err(CANNOT_RUN, "cannot enter the folder");
-    execvp(*word, word);
-    err(errno == ENOENT ? NOT_FOUND : CANNOT_RUN, "%s", *word);
+    dup2(ends[0], STDIN_FILENO);
+    close(ends[0]);
+    close(ends[1]);
+    close(fifo);
 }
 
 static void write_all(int fd, const char *data, ssize_t size)
@@ -75,7 +87,7 @@ static void write_all(int fd, const char *data, ssize_t size)
 /* Marks the pipe with -1 at its end. */
 static void copy(struct pollfd *pipe, int to, int also_to)
 {
-    static char data[1 << 16];
+    static char data[1 << 20]; /* the largest pipe, so that one read empties it */
     if (!pipe->revents)
         return;
     ssize_t size = read(pipe->fd, data, sizeof data);
@@ -100,35 +112,59 @@ static int exit_as(int status)
     return 128 + WTERMSIG(status);
 }
 
-int main(int argc, char **argv)
+/* Keeps the executor's last log lines off the terminal, as none of its settings can. It is in the
+ * background, and in the session leader's group, so with TOSTOP its writes fail and do not stop it.
+ */
+static void silence_executor(void)
 {
-    const char *sandbox = getenv("MESOS_SANDBOX");
-    int out[2], errors[2], status = 0;
-    if (!sandbox || pipe2(out, O_CLOEXEC) || pipe2(errors, O_CLOEXEC))
-        errx(CANNOT_RUN, "this runs only as a Mesos task");
-    int folder = open(sandbox, O_PATH | O_CLOEXEC);
-    int own_errors = openat(folder, "task-stderr", O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
-    if (own_errors < 0)
-        err(CANNOT_RUN, "%s/task-stderr", sandbox);
+    struct termios modes;
+    if (getpgrp() == getsid(0) && !tcgetattr(STDIN_FILENO, &modes)) {
+        modes.c_lflag |= TOSTOP;
+        tcsetattr(STDIN_FILENO, TCSANOW, &modes);
+    }
+}
 
-    /* Mesos signals every process of a task. This one stays, for the command's last output. */
-    sigset_t signals;
-    sigfillset(&signals);
-    sigprocmask(SIG_SETMASK, &signals, NULL);
-    pid_t command = fork();
-    if (command < 0)
-        err(CANNOT_RUN, "fork");
+/* Returns the command's wait status. */
+static int run_on_terminal(const struct options *options, const char *sandbox)
+{
+    int status;
+    pid_t command = fork_or_exit();
     if (command == 0) {
-        for (int number = 1; number < NSIG; number++)
-            signal(number, SIG_DFL);
-        sigprocmask(SIG_UNBLOCK, &signals, NULL);
+        take_terminal(options); /* while SIGTTOU is still blocked */
+        set_signals_blocked(SIG_UNBLOCK);
+        become_command(options, sandbox);
+    }
+    for (;;) {
+        if (waitpid(command, &status, WUNTRACED) < 0)
+            err(1, "waitpid");
+        if (!WIFSTOPPED(status))
+            break;
+        if (WSTOPSIG(status) == SIGTSTP) /* no shell is there to resume it after Ctrl-Z */
+            kill(-command, SIGCONT);
+    }
+    silence_executor();
+    return status;
+}
+
+/* Returns the command's wait status. */
+static int run_on_pipes(
+    const struct options *options, const char *sandbox, int own_errors, bool one_stream)
+{
+    int out[2], errors[2], status = 0;
+    if (pipe2(out, O_CLOEXEC) || pipe2(errors, O_CLOEXEC))
+        err(CANNOT_RUN, "pipe");
+    pid_t command = fork_or_exit();
+    if (command == 0) {
+        set_signals_blocked(SIG_UNBLOCK);
         dup2(out[1], STDOUT_FILENO);
-        dup2(errors[1], STDERR_FILENO);
-        become_command(argv + 1, sandbox);
+        dup2(one_stream ? out[1] : errors[1], STDERR_FILENO);
+        become_command(options, sandbox);
     }
     close(out[1]);
     close(errors[1]);
 
+    sigset_t signals;
+    sigfillset(&signals);
     struct pollfd watched[] = {
         {out[0], POLLIN}, {errors[0], POLLIN}, {signalfd(-1, &signals, 0), POLLIN}};
     while (command || watched[0].fd >= 0 || watched[1].fd >= 0) {
@@ -146,5 +182,29 @@ int main(int argc, char **argv)
             setitimer(ITIMER_REAL, &last_words, NULL);
         }
     }
-    return exit_as(status);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    const char *sandbox = getenv("MESOS_SANDBOX");
+    if (!sandbox)
+        errx(CANNOT_RUN, "this runs only as a Mesos task");
+    /* First, since without task-stderr the client shows Mesos's stderr, where the complaint is. */
+    struct options options = parse_options(argc, argv);
+    bool one_stream = take_setting("MESLAB_ONE_STREAM");
+    int folder = open(sandbox, O_PATH | O_CLOEXEC);
+    int own_errors = openat(folder, "task-stderr", O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    if (own_errors < 0)
+        err(CANNOT_RUN, "%s/task-stderr", sandbox);
+
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    set_signals_blocked(SIG_UNBLOCK); /* so that SIGTERM ends the wait for the FIFO's writer */
+    if (options.has_stdin && !options.has_terminal)
+        read_stdin_from_fifo(folder);
+    /* Mesos signals every process of a task. This one stays, for the command's last output. */
+    set_signals_blocked(SIG_BLOCK);
+    return exit_as(options.has_terminal ? run_on_terminal(&options, sandbox)
+                                        : run_on_pipes(&options, sandbox, own_errors, one_stream));
 }
