@@ -72,8 +72,8 @@ class TaskCommand:
     """The file in the sandbox in which a task names its fenced GPUs."""
     start_marker: str = ""
     """What a terminal shows just before the command's own output."""
-    not_found_hint: str | None = None
-    """What to tell the user if a task exits with 127."""
+    hints: Mapping[str, str] = field(default_factory=dict)
+    """What to tell the user if a task exits with a certain code, by that code."""
     folders: Mapping[str, Json] = field(default_factory=dict)
     """What `Driver.release_folder` needs for each of a detached job's folders, by a unique name."""
 

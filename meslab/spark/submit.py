@@ -185,4 +185,4 @@ def _driver_command(
     if placement.ports:
         resources.append(Resource("ports", Ranges.merged((p, p) for p in placement.ports.values())))
     fields = {"name": "spark-driver", "resources": list(map(to_json, resources))}
-    return replace(task_command, task_fields=task_command.task_fields | fields, not_found_hint=None)
+    return replace(task_command, task_fields=task_command.task_fields | fields, hints={})

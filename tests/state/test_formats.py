@@ -13,10 +13,11 @@ from meslab.base.reporter import Reporter
 from meslab.drivers.engine.engine_file import EngineFile
 from meslab.drivers.hosts.hosts_file import HostsFile
 from meslab.drivers.vm.driver import VmDriver
+from meslab.jobs.folder_format import JobFolder
 from meslab.jobs.job import Job
-from meslab.jobs.records import JobFolder
 from meslab.lifecycle import planning
 from meslab.lifecycle.down import remove_cluster
+from meslab.lifecycle.jobs import stop_queue
 from meslab.lifecycle.target import resolve
 from meslab.spec.load import load_spec
 from meslab.spec.model import Spec
@@ -32,7 +33,8 @@ def state_file(tmp_path, monkeypatch):
     path = tmp_path / "clusters/lab/state.json"
     path.parent.mkdir(parents=True)
     path.write_bytes((V1 / "state.json").read_bytes())
-    return path
+    yield path
+    stop_queue("lab")
 
 
 def test_a_version_1_state_opens_whole(state_file):
@@ -123,6 +125,7 @@ def test_a_version_1_job_opens_whole(state_file):
     assert b"".join(cluster.logs("job-1")) == b"half done\n"
     stored = json.loads((V1 / "jobs/job-1/job.json").read_text())["job"]
     assert asdict(Job(**stored)).items() >= stored.items()
+    assert cluster.wait("1").tasks == [meslab.JobTask(0, "failed", 3)]
 
 
 @pytest.mark.parametrize(

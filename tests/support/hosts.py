@@ -50,6 +50,7 @@ class LabHost:
         """All that a cluster may leave, other than images."""
         return self.sh(
             "docker ps -aq; docker volume ls -q; ls -d /etc/meslab 2>/dev/null;"
+            "ls -d ~ada/.local/state/meslab 2>/dev/null;"
             "(iptables -S; ip6tables -S) 2>/dev/null | grep MESLAB; true"
         ).split()
 

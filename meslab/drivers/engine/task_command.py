@@ -15,6 +15,10 @@ _NOT_FOUND = (
     "this machine's `python` or virtual environment. Run it in an image that has your packages, as "
     "with `--image python:3.12`, or use the embedded driver, whose tasks run on this machine."
 )
+_OLD_AGENT = (
+    "If meslab-task has refused an option, an earlier meslab started the agent. "
+    "-i, -t and --mount then need `meslab down` and `meslab up` first."
+)
 
 
 def folders_of(command: Command) -> list[Bind]:
@@ -90,6 +94,7 @@ def _task_command(
         _image_info(command.image, needed) if command.image else {}
     )
     place = f"the image {command.image}" if command.image else "the agent's container"
+    is_new = command.terminal or command.reads_stdin or command.mounts
     return TaskCommand(
         [*arguments, "--", *command.words],
         {"container": container} if container else {},
@@ -97,7 +102,7 @@ def _task_command(
         variables=variables,
         cards_file="task-gpus",
         start_marker="\x1emeslab\x1e" if command.terminal else "",
-        not_found_hint=_NOT_FOUND.format(place),
+        hints={"127": _NOT_FOUND.format(place)} | ({"126": _OLD_AGENT} if is_new else {}),
     )
 
 

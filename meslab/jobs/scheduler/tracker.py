@@ -28,7 +28,6 @@ _RECONCILE_INTERVAL = 2.0
 _KILL_MARGIN = 5.0  # the seconds after a task's grace period in which Mesos must confirm a kill
 _GPU_MAX_WAIT = 30.0
 _CARDS_PAUSES = (0.1, 0.5, 2.0, 10.0)
-_NOT_FOUND = 127
 _UNKNOWN = "The task is lost: neither the master nor {} knows it, as after a reboot."
 
 
@@ -220,7 +219,7 @@ class TaskTracker:
             lingering = self._table.variables.get("lingering", {})
             ids = [*lingering.get(task.agent, []), task.id]
             self._table.set_variable("lingering", lingering | {task.agent: ids})
-        if outcome.exit_code == _NOT_FOUND and (hint := job.submission.command.not_found_hint):
+        if hint := job.submission.command.hints.get(str(outcome.exit_code)):
             self._table.add_notice(job, hint)
         self._table.end_task(task, outcome)
         self.kill_tasks(job)

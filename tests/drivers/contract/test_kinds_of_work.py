@@ -27,7 +27,7 @@ def examples(driver, on_driver):
         yield up
         for _ in range(3):  # which `down` is to end
             up.submit("sleep 600", resources="fpgas:2")
-    eventually(lambda: not processes_mentioning("meslab.jobs.detached kinds"))
+    eventually(lambda: not processes_mentioning("/clusters/kinds/jobs/"))
 
 
 @pytest.fixture
@@ -107,8 +107,7 @@ def test_what_could_never_run_is_refused_and_not_queued(cluster, options, messag
 
 def test_detached_jobs_run_in_order_and_keep_their_outcomes(cluster, driver):
     count, gate = 20 if driver == "embedded" else 6, f"/tmp/gate-{secrets.token_hex(8)}"
-    script = "echo $MESOS_SANDBOX | sed s,/executors.*,, | tail -c 5"
-    script += f"; until [ -e {gate} ]; do sleep 0.05; done; echo end >&2; exit $N"
+    script = f"echo $N; until [ -e {gate} ]; do sleep 0.05; done; echo end >&2; exit $N"
     small = {"gpus": 1, "constraints": {"gpu_shared": True}}
     ids = [cluster.submit(script, env={"N": n}, **small).id for n in range(count)]
     expected = ["running"] * 4 + ["waiting"] + ["queued"] * (count - 5)
@@ -120,10 +119,10 @@ def test_detached_jobs_run_in_order_and_keep_their_outcomes(cluster, driver):
     cluster.exec("small-1", ["rm", gate])
     assert [(job.exit_code, job.agent) for job in jobs] == [(n, "small-1") for n in range(count)]
     assert [job.state for job in jobs[:2]] == ["finished", "failed"]
-    outputs = [sorted(b"".join(cluster.logs(each)).split()) for each in ids]
-    assert [last for _, last in outputs] == [b"end"] * count
-    serials = [first for first, _ in outputs]  # the master numbers frameworks as they come
-    assert serials == sorted(set(serials))
+    assert [b"".join(cluster.logs(each)) for each in ids] == [
+        b"%d\nend\n" % n for n in range(count)
+    ]
+    assert [job.started for job in jobs] == sorted(job.started for job in jobs)
 
 
 def test_a_detached_job_is_followed_and_killed_from_the_command_line(cluster):

@@ -184,7 +184,7 @@ def test_eight_one_gpu_jobs_on_four_gpus_run_four_at_a_time(run, cluster, shells
     release = f"/tmp/release-{secrets.token_hex(8)}"
     options = ["--gpus", 1, "--count", count, "--env", f"RELEASE={release}"]
     processes = [spawn(*run, *options, "sh", "-c", script) for _ in range(shells)]
-    eventually(lambda: len(state(cluster.master_url)["frameworks"]) == shells)
+    eventually(lambda: len(cluster.jobs(all=True, state=["waiting", "running"])) == shells)
     eventually(lambda: len(running(cluster)) == 4)
     late = cluster.run(["true"], gpus=1, timeout=1.5)
     assert (late.exit_code, late.agent) == (124, None)

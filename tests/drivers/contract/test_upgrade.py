@@ -67,23 +67,25 @@ def test_a_cluster_and_its_jobs_survive(installed, driver, name):
 
     installed.upgrade()
 
-    # The released process of job-2 starts that of job-3. Only `kill` runs the new code meanwhile.
-    cli("kill", "job-1")
-    eventually(lambda: not processes_mentioning(f"meslab.job_process {name} "))
-    assert states() == ["killed", "finished", "finished"]
-    assert (cli("logs", "job-2"), cli("logs", "job-3")) == ("second\n", "third\n")
-
-    # On remote hosts, it takes meslab.jobs.undertaker to end the task of a killed `run`.
-    foreground.kill()
-    finish(foreground, -9)
-    eventually(lambda: not state(url)["frameworks"])
-
     if driver == "ssh":  # the released shell starts the tunnels again, by their released name
         found = processes_mentioning(f"meslab.drivers.ssh.tunnels {name}")
         [tunnels] = [each for each in found if "python" in each.name()]
         tunnels.kill()
         tunnels.wait()
         eventually(lambda: listens(url))
+
+    # The released process of job-2 hands job-3 to the scheduler. Only `kill` runs meanwhile.
+    cli("kill", "job-1")
+    eventually(lambda: not processes_mentioning(f"meslab.job_process {name} "))
+    assert cli("wait", "job-3") == ""
+    assert states() == ["killed", "finished", "finished"]
+    assert cli("run", "--detach", "true") == "job-4\n"
+    assert (cli("logs", "job-2"), cli("logs", "job-3")) == ("second\n", "third\n")
+
+    # On remote hosts, it takes meslab.jobs.undertaker to end the task of a killed `run`.
+    foreground.kill()
+    finish(foreground, -9)
+    eventually(lambda: not state(url)["frameworks"])
 
     assert cli("run", "--gpus", 2, "echo", "after") == "after\n"
     cli("up", "--driver", driver, *shape, *hosts)

@@ -39,7 +39,7 @@ def test_down_ends_executors_and_tasks_however_they_hide(start, name):
     cluster = start(agents=1)
     run = job(cluster)
     pids = pid_in(Path("task")), pid_in(Path("escaped"))
-    assert len(leftovers(name)) == 4
+    assert any("meslab.jobs.scheduler" in each.cmdline() for each in leftovers(name))
     cluster.down()
     assert not any(map(is_alive, pids))
     assert leftovers(name) == []
@@ -50,8 +50,8 @@ def test_down_finds_tasks_after_all_of_meslabs_own_processes_were_killed(start):
     cluster = start(agents=1)
     run = job(cluster, "echo $$ > task; exec sleep 600")
     task = pid_in(Path("task"))
-    ancestors = psutil.Process(task).parents()[:4]
-    assert ancestors[-1].name() == "meslab-node"
+    parents = psutil.Process(task).parents()
+    ancestors = parents[: [each.name() for each in parents].index("meslab-node") + 1]
     run.kill()
     for send in psutil.Process.suspend, psutil.Process.kill:
         for process in ancestors:
@@ -195,21 +195,21 @@ def test_a_stopped_cluster_without_its_state_file_is_still_removed(start, name, 
     assert not (home / "clusters" / name).exists()
 
 
-def test_jobs_that_have_not_begun_outlast_an_outage(start):
-    cluster = start(agents=1, gpus=1)
+def test_detached_jobs_outlast_an_outage_of_the_master(start):
+    cluster = start(agents=1, gpus=1, quick_faults=True)
     sweep = "run", "--name", cluster.name, "--detach", "--count", 2, "--gpus", 1
 
     def wait_for(*states):
         meslab.wait_until(cluster.jobs, lambda jobs: [job.state for job in jobs] == list(states))
 
-    meslab_cli(*sweep, "sleep", 600)
+    meslab_cli(*sweep, "--workdir", ".", "sh", "-c", "until [ -e go ]; do sleep 0.05; done")
     for _ in range(3):
         cluster.submit(["true"], gpus=1)
     cluster.wait_for_tasks("TASK_RUNNING", 1)
     wait_for("running", "queued", "queued", "queued")
     cluster.node("master").kill()
-    wait_for("failed", "waiting", "queued", "queued")
-    meslab.wait_until(lambda: cluster.jobs()[1].reason, lambda why: "master" in (why or ""))
+    meslab.wait_until(lambda: cluster.jobs()[0].reason, lambda why: "master" in (why or ""))
     assert cluster.kill_job("job-2").state == "killed"
-    start(agents=1, gpus=1)
-    wait_for("failed", "killed", "finished", "finished")
+    Path("go").touch()  # the first task ends while there is no master to tell
+    start(agents=1, gpus=1, quick_faults=True)
+    wait_for("finished", "killed", "finished", "finished")

@@ -19,7 +19,8 @@ from meslab.drivers.embedded.library import ARCHIVE, library_path
 from meslab.state.store import DamagedStateError, Store
 from tests.support.cli import COMMAND, meslab_cli, meslab_json
 from tests.support.engine import unavailable
-from tests.support.observe import processes_mentioning
+from tests.support.nodes import scheduler
+from tests.support.observe import eventually, processes_mentioning
 
 
 @pytest.fixture
@@ -124,13 +125,40 @@ def test_any_damage_to_the_state_is_harmless_or_named(start, name, home, dialled
     assert processes_mentioning(str(Store(name).folder)) == []
 
 
-def test_a_damaged_job_is_lost_and_the_next_one_runs(start, name, home):
+def test_a_damaged_queue_is_named_and_down_still_works(start, name, home):
     cluster = start(agents=1)
-    cluster.kill_job(cluster.submit(["true"]).id)
-    (home / "clusters" / name / "jobs/job-1/job.json").write_bytes(bytes(100))
-    cluster.submit(["true"])
-    meslab.wait_until(lambda: [job.state for job in cluster.jobs()] == ["lost", "finished"])
-    assert "damaged" in cluster.jobs()[0].reason
+    (folder := home / "clusters" / name / "jobs/queue").mkdir(parents=True)
+    (folder / "queue.sqlite").write_bytes(b"not a database" * 100)
+    with pytest.raises(meslab.MeslabError, match=r"queue\.sqlite is damaged"):
+        cluster.submit(["true"])
+
+
+def test_on_a_full_disk_jobs_keep_their_outcomes_and_none_runs_unreported(small_home, home):
+    (small_home / "cache").symlink_to(home / "cache")
+    cluster = meslab.up(driver="embedded", agents=1, gpus=2)
+    script = "touch $0; until [ -e go ]; do sleep 0.05; done; $1"
+    for name, last in ("quiet", "exit 7"), ("loud", "head -c 20000 /dev/zero"), ("late", "true"):
+        cluster.submit(["sh", "-c", script, name, last], gpus=1, workdir=".")
+    eventually(lambda: Path("quiet").exists() and Path("loud").exists())
+    fill(small_home)
+    for number in range(1000):  # SQLite may have room left in its files
+        try:
+            cluster.submit(["touch", f"ran-{number}"], workdir=".", env={"BIG": "x" * 50_000})
+        except meslab.MeslabError as error:
+            refusal = error.cause
+            break
+    assert "disk is full" in refusal
+    assert meslab_json("kill", "job-3")["state"] == "killed"
+    Path("go").touch()
+    assert cluster.wait("job-1", 30).exit_code == 7
+    assert "Output could not be stored" in cluster.wait("job-2", 30).reason
+    assert [job["exit_code"] for job in meslab_json("jobs")[:3]] == [7, 1, 143]
+
+    (small_home / "filling").unlink()
+    last = cluster.wait(cluster.submit(["true"]).id, 30)
+    scheduler(cluster).kill()
+    assert [job.exit_code for job in cluster.jobs()] == [7, 1, 143] + [0] * (number + 1)
+    assert (last.exit_code, Path(f"ran-{number}").exists()) == (0, False)
 
 
 def test_much_output_that_is_not_text_streams_whole_in_constant_memory(start, name):

@@ -111,7 +111,29 @@ def test_a_job_and_its_results_survive_a_dropped_connection(cluster, hosts):
     for agent in cluster.agents:
         cluster.exec(agent.name, ["touch", "/tmp/go-on"])
     assert finish(run, 4).stdout == Path("result").read_text() == "after\n"
-    assert state(cluster.master_url)["frameworks"] == []
+    eventually(lambda: not state(cluster.master_url)["frameworks"])
+
+
+def test_jobs_start_on_the_masters_host_while_this_machine_is_away(cluster, hosts):
+    gate = "until [ -e /tmp/away ]; do sleep 0.1; done"
+    cluster.submit(gate, gpus=2, count=2)
+    job = cluster.submit("touch /tmp/started result", gpus=2, workdir=".")
+    in_agents = "for a in $(docker ps -qf name=agent); do docker exec $a {}; done"
+    with hosts["one"].refusing(OUR_ADDRESS):
+        for host in HOSTS:
+            hosts[host].sh(in_agents.format("touch /tmp/away"))
+        look = in_agents.format("ls /tmp")
+        eventually(lambda: any("started" in hosts[host].sh(look) for host in HOSTS))
+    eventually(Path("result").exists)
+    assert cluster.job(job.id).state == "finished"
+
+
+def test_a_tunnel_process_of_the_release_before_the_queue_is_replaced(cluster, home):
+    def folder():
+        return Path(json.loads((home / "hosts" / NAME / "tunnels.json").read_text())["folder"])
+
+    ((old := folder()) / "session-0").unlink()
+    assert (cluster.run(["true"]).exit_code, folder() != old) == (0, True)
 
 
 def test_more_commands_at_once_than_sshd_allows_one_connection(cluster):

@@ -1,0 +1,114 @@
+"""The queue goes on after its scheduler, its framework or the whole machine was lost."""
+
+from pathlib import Path
+
+import pytest
+import urllib3
+
+import meslab
+from tests.support.cli import finish, spawn
+from tests.support.jobs import await_start, gated, starts
+from tests.support.nodes import kill_node, scheduler
+from tests.support.observe import eventually, is_alive, pid_in, state
+
+
+def kill_for_good(cluster):
+    """Kills the scheduler and the shell that would start it again."""
+    process = scheduler(cluster)
+    for each in process.parent(), process:
+        each.kill()
+    eventually(lambda: not is_alive(process.pid))
+
+
+def test_runs_and_jobs_outlast_a_killed_scheduler(cluster):
+    run = spawn("run", "--name", cluster.name, "--gpus", 2, *gated("run", "echo end; exit 3"))
+    await_start("run")
+    jobs = [cluster.submit(gated(name, "exit 5"), gpus=2) for name in ("one", "two")]
+    await_start("one")
+    scheduler(cluster).kill()
+    for name in "run", "one", "two":
+        Path(name).touch()
+    assert finish(run, 3).stdout == "end\n"
+    assert [cluster.wait(job.id, 30).exit_code for job in jobs] == [5, 5]
+    assert list(map(starts, ("run", "one", "two"))) == [1, 1, 1]
+
+
+def test_a_task_that_ends_while_there_is_no_scheduler_keeps_its_code_and_output(cluster):
+    job = cluster.submit(gated("gate", "echo last; exit 6"))
+    await_start("gate")
+    kill_for_good(cluster)
+    Path("gate").touch()
+    eventually(lambda: not cluster.agents[0].used["cpus"])
+    assert cluster.wait(job.id, 30).exit_code == 6
+    assert b"".join(cluster.logs(job.id)) == b"last\n"
+
+
+def test_after_a_teardown_the_queue_goes_on_and_no_gpu_is_held_twice(cluster):
+    stubborn = "trap '' TERM; echo $$ >pid; while :; do sleep 0.05; done"
+    first = cluster.submit(stubborn, gpus=4, workdir=".")
+    second = cluster.submit(f"! kill -0 {pid_in(Path('pid'))}", gpus=4)
+    [old] = state(cluster.master_url)["frameworks"]
+    urllib3.request("POST", f"{cluster.master_url}/teardown", body=f"frameworkId={old['id']}")
+    assert "torn down" in cluster.wait(first.id, 30).reason
+    assert cluster.wait(second.id, 30).exit_code == 0
+
+
+def test_a_lost_agents_job_keeps_its_output_and_restarts_only_with_retries(cluster):
+    script = "echo so far; echo >>$0.began; until [ -e go ]; do sleep 0.02; done"
+    once, twice = (
+        cluster.submit(["sh", "-c", script, name], retries=retries, workdir=".")
+        for retries, name in enumerate(("once", "twice"))
+    )
+    eventually(lambda: b"".join(cluster.logs(once.id)) and starts("twice"))
+    cluster.node("agent-1").kill()
+    assert "agent-1 was lost" in cluster.wait(once.id, 30).reason
+    assert b"".join(cluster.logs(once.id)) == b"so far\n"
+    Path("go").touch()
+    cluster.node("agent-1").start()
+    assert cluster.wait(twice.id, 30).exit_code == 0
+    assert (starts("once"), starts("twice")) == (1, 2)
+
+
+def test_after_a_reboot_up_alone_resumes_the_queue(start):
+    cluster = start(agents=1, gpus=1)
+    jobs = [cluster.submit(gated(name), gpus=1) for name in ("running", "next", "last")]
+    await_start("running")
+    kill_for_good(cluster)
+    for node in "master", "agent-1":
+        kill_node(cluster, node)
+    eventually(lambda: cluster.status()["state"] == "stopped")
+    Path("next").touch()
+    start(agents=1, gpus=1)
+    await_start("last")
+    assert [cluster.job(job.id).state for job in jobs] == ["lost", "finished", "running"]
+    assert starts("running") == 1
+
+
+def test_a_lost_master_ends_a_run_and_spares_the_job_beside_it(start):
+    cluster = start(agents=1, quick_faults=True)
+    job = cluster.submit(gated("job"))
+    run = spawn("run", "--name", cluster.name, *gated("run"))
+    await_start("run")
+    cluster.node("master").kill()
+    assert "master was lost" in finish(run, 1).stderr
+    cluster.node("master").start()
+    Path("job").touch()
+    assert (cluster.wait(job.id, 30).exit_code, starts("job")) == (0, 1)
+
+
+def test_a_role_that_the_master_refuses_fails_only_its_own_job(start):
+    cluster = start({"master_flags": {"roles": "ml"}}, agents=1)
+    job = cluster.submit(gated("job"), role="ml")
+    assert "refused the role 'other'" in cluster.run(["true"], role="other").reason
+    Path("job").touch()
+    assert cluster.wait(job.id, 30).exit_code == 0
+
+
+def test_down_leaves_no_scheduler(start):
+    cluster = start(agents=1)
+    cluster.submit(["sleep", "600"])
+    process = scheduler(cluster)
+    cluster.down()
+    assert not is_alive(process.pid)
+    with pytest.raises(meslab.MeslabError, match="not running"):
+        cluster.submit(["true"])
