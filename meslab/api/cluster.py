@@ -375,6 +375,12 @@ class Cluster:
         """Removes the cluster with its tasks, their sandboxes and the logs."""
         remove_cluster(self.name, self._reporter)
 
+    def top(self) -> dict[str, Any]:
+        """Returns what `meslab top --json` prints: who holds each GPU, and what waits."""
+        from meslab.top.monitor import Monitor
+
+        return Monitor(self.name, self.jobs, self._reporter).report()
+
 
 def open_cluster(name: str, reporter: Reporter) -> Cluster:
     return Cluster(read_record(name), reporter)

@@ -13,7 +13,19 @@ import typer
 from typer.core import TyperGroup
 
 from meslab.base.errors import MeslabError
-from meslab.cli import apps, doctor, faults, inspect, jobs, lifecycle, nodes, render, run, spark
+from meslab.cli import (
+    apps,
+    doctor,
+    faults,
+    inspect,
+    jobs,
+    lifecycle,
+    nodes,
+    render,
+    run,
+    spark,
+    top,
+)
 from meslab.cli.console import fail, say
 from meslab.cli.options import DEBUG_VARIABLE, Debug
 
@@ -55,6 +67,7 @@ app.command()(apps.apps)
 app.command()(apps.undeploy)
 for command in inspect.status, inspect.ls, inspect.env, inspect.logs, inspect.verify:
     app.command()(command)
+app.command()(top.top)
 app.command()(doctor.doctor)
 app.command("exec")(nodes.execute)
 app.command("open")(nodes.open_ui)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from xml.etree import ElementTree
 
 from meslab.plan.facts import Card, CardAccess, Nvidia
@@ -9,6 +10,18 @@ from meslab.plan.facts import Card, CardAccess, Nvidia
 QUERY = "ls -d /dev/nvidia* 2>/dev/null; nvidia-smi -q -x"
 CDI_KIND = "nvidia.com/gpu"
 _CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+
+
+@dataclass(frozen=True)
+class CardUse:
+    """How busy a GPU is. A figure is None where the report has N/A, as it does with MIG."""
+
+    uuid: str
+    minor: int | None
+    model: str
+    utilization: int | None  # percent
+    memory_used: int | None  # MiB
+    memory_total: int | None
 
 
 def read_cards(output: str, access: CardAccess, cdi_devices: Collection[str]) -> Nvidia | None:
@@ -25,6 +38,22 @@ def read_cards(output: str, access: CardAccess, cdi_devices: Collection[str]) ->
     controls = tuple(device for device in _CONTROL_DEVICES if device in output.split())
     version = log.findtext("driver_version", "")
     return Nvidia(tuple(cards), version, access, controls) if cards else None
+
+
+def read_use(output: str) -> list[CardUse]:
+    """Returns the utilization and the memory of each GPU in a report."""
+    log = _report(output)
+    return [
+        CardUse(
+            uuid=gpu.findtext("uuid", ""),
+            minor=_number(gpu, "minor_number"),
+            model=gpu.findtext("product_name", ""),
+            utilization=_number(gpu, "utilization/gpu_util"),
+            memory_used=_number(gpu, "fb_memory_usage/used"),
+            memory_total=_number(gpu, "fb_memory_usage/total"),
+        )
+        for gpu in ([] if log is None else log.findall("gpu"))
+    ]
 
 
 def cards_in_mig_mode(output: str) -> list[int]:

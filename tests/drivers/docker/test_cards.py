@@ -134,6 +134,13 @@ class TestWithTheToolkit:
             **{"gpu_model": "NVIDIA_A100-SXM4-40GB", "gpu_memory": 40_960},
             **{"gpu_driver": "550.54.14", "gpu_mode": "nvidia"},
         }
+        keys = "card", "real", "uuid", "utilization", "memory_used"
+        assert [tuple(row[key] for key in keys) for row in cluster.top()["gpus"]] == [
+            ("/dev/nvidia302", True, CARDS[0]["uuid"], 87, 9120),
+            ("/dev/nvidia301", True, CARDS[3]["uuid"], None, 37),
+            ("/dev/nvidia303", True, CARDS[2]["uuid"], 42, 20_480),
+            ("/dev/nvidia1000", False, None, None, None),
+        ]
 
     def test_a_counted_agent_that_has_nvml_starts(self, way, name):
         cluster = meslab.up(marathon=False, name=name, agents=1, gpus=1, gpu_mode="counted")
@@ -163,6 +170,8 @@ class TestWithTheToolkit:
         shapes = [(each.gpu_mode, each.resources["gpus"], each.cards) for each in cluster.agents]
         assert shapes == [("nvidia", 2, 2), ("shared", 3, 1), ("shared", 3, 1)]
         assert {check["status"] for check in cluster.verify()["checks"][:-1]} == {"ok"}
+        slots = [(row["card"], row["slot"], row["utilization"]) for row in cluster.top()["gpus"]]
+        assert slots[2:5] == [("/dev/nvidia303", slot, 42) for slot in range(3)]
         script = "/opt/meslab/bin/meslab-gpus; echo $LD_LIBRARY_PATH"
         small = {"gpus": 1, "constraints": {"gpu_shared": True, "gpu_model": "NVIDIA A100*"}}
         for within in None, image:

@@ -8,7 +8,9 @@ import pytest
 import meslab
 from meslab.drivers import scripts
 from tests.support.cards import CARDS, TOOLKIT
-from tests.support.cli import finish, spawn
+from tests.support.cli import finish, meslab_cli, spawn
+from tests.support.observe import eventually
+from tests.support.tasks import launched
 
 UUIDS = [card["uuid"] for card in CARDS]
 
@@ -34,6 +36,32 @@ def test_each_task_is_shown_its_own_cards_and_one_without_gpus_none(start):
     assert cluster.run('echo "[${CUDA_VISIBLE_DEVICES-unset}]"').stdout == "[]\n"
     picked = cluster.run(["true"], gpus=1, constraints={"gpu_model": "NVIDIA A100-SXM4-40GB"})
     assert picked.agent == "small-1"
+
+
+def test_top_shows_each_card_with_its_holder_and_its_figures(start):
+    cluster = start({"agents": [{"gpus": 3}, {"name": "small", "share": 2}]})
+    run = spawn(
+        *("run", "--name", cluster.name, "--gpus", 3),
+        *("sh", "-c", "echo $CUDA_VISIBLE_DEVICES; sleep 600"),
+    )
+    assert run.stdout.readline().strip() == ",".join(UUIDS[:3])
+    keys = "card", "slot", "state", "utilization", "memory_used", "memory_total"
+    assert [tuple(row[key] for key in keys) for row in cluster.top()["gpus"]] == [
+        (UUIDS[0], None, "held", 87, 9120, 15_360),
+        (UUIDS[1], None, "held", 0, 3, 15_360),
+        (UUIDS[2], None, "held", 42, 20_480, 40_960),
+        (UUIDS[3], 0, "free", None, 37, 40_960),
+        (UUIDS[3], 1, "free", None, 37, 40_960),
+    ]
+    line = meslab_cli("top", "--name", cluster.name).stdout.splitlines()[3]
+    assert line.split()[:5] == ["agent-1", "GPU-aaaaaaaa", "held", "87%", "9120/15360"]
+    run.terminate()
+    finish(run, 143)
+    # This framework takes a GPU without its name, so it may be using any card.
+    with launched(cluster, cluster.agents[0], {"command": {"value": "sleep 600"}}, gpus=1):
+        eventually(lambda: cluster.top()["gpus"][0]["state"] == "held")
+        rows = [(row["card"], row["state"], row["utilization"]) for row in cluster.top()["gpus"]]
+    assert rows[:3] == [(None, "held", None), (None, "free", None), (None, "free", None)]
 
 
 def test_a_script_that_hangs_stops_up_with_its_output(start, monkeypatch):

@@ -10,6 +10,7 @@ for card in cards:
     print(
         "<gpu><product_name>{model}</product_name><uuid>{uuid}</uuid>"
         "<minor_number>{minor}</minor_number>"
-        "<fb_memory_usage><total>{memory} MiB</total></fb_memory_usage></gpu>".format(**card)
+        "<fb_memory_usage><total>{memory} MiB</total><used>{used} MiB</used></fb_memory_usage>"
+        "<utilization><gpu_util>{utilization}</gpu_util></utilization></gpu>".format(**card)
     )
 print("</nvidia_smi_log>")

@@ -1,0 +1,1 @@
+"""What `meslab top` shows: who holds each GPU, and what waits."""
