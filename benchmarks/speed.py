@@ -9,6 +9,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import against_slurm
 import on_docker
 import on_embedded
 from comparison import HEADING, MESLAB, seconds
@@ -17,12 +18,14 @@ import meslab
 
 _PARTS = on_embedded.start, on_embedded.commands, on_embedded.tasks, on_embedded.first_up
 PARTS = {part.__name__: part for part in (*_PARTS, on_docker.docker, on_docker.marathon)}
+DEFAULT_PARTS = list(PARTS)
+PARTS["slurm"] = against_slurm.slurm  # it runs only in tests/lab/offline
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=9)
-    parser.add_argument("parts", nargs="*", help=f"By default all: {', '.join(PARTS)}.")
+    parser.add_argument("parts", nargs="*", help=f"By default all but slurm: {', '.join(PARTS)}.")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
@@ -33,7 +36,7 @@ def main() -> None:
         seconds(MESLAB, "up", "--driver", "embedded")
         seconds(MESLAB, "down")
         print(HEADING)
-        for name in options.parts or PARTS:
+        for name in options.parts or DEFAULT_PARTS:
             for line in PARTS[name](options.runs):
                 print(line, flush=True)
 
