@@ -23,7 +23,7 @@ class Row:
     unit: str = "s"
 
     def line(self, ours: float, theirs: float) -> str:
-        ratio, digits = ours / theirs, 2 if self.unit == "s" else 0
+        ratio, digits = ours / theirs, {"s": 2, "ms": 1}.get(self.unit, 0)
         verdict = ""
         if self.target:
             verdict = f"{self.target:g}: {'met' if ratio <= self.target else '**missed**'}"
