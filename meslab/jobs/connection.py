@@ -39,6 +39,7 @@ class SchedulerConnection:
     def __init__(self, plan: Plan, driver: Driver, reporter: Reporter) -> None:
         self._plan, self._driver, self._reporter = plan, driver, reporter
         self._folder = home.queue_folder(driver.cluster)
+        self._remote_marker = self._folder.with_name("remote")
 
     @cached_property
     def remote(self) -> "RemoteScheduler | None":
@@ -51,25 +52,29 @@ class SchedulerConnection:
 
     def create(self) -> None:
         """Makes the queue's folder, unless the cluster has a queue already."""
-        jobs = home.jobs_folder(self._driver.cluster)
-        is_new = not (marker := jobs / "remote").exists()
-        jobs.mkdir(mode=0o700, exist_ok=True)
-        if self.remote and is_new and (obstacle := self.remote.obstacle()):
+        if self.exists():
+            return
+        self._folder.parent.mkdir(mode=0o700, exist_ok=True)
+        if self.remote and (obstacle := self.remote.obstacle()):
             self._reporter.warn(f"{obstacle} The queue runs on this machine, while that is awake.")
             self.remote = None
         if self.remote:
-            marker.touch()
+            self._remote_marker.touch()
         else:
             self._folder.mkdir(mode=0o700, exist_ok=True)
 
     def exists(self) -> bool:
-        return self._folder.exists() or self._folder.with_name("remote").exists()
+        return self._folder.exists() or self._remote_marker.exists()
 
     def settings(self) -> Json:
-        """Returns the scheduler's Settings. Raises MeslabError if no master is running."""
+        """Returns the scheduler's Settings, and makes the queue if there is none yet.
+
+        Raises MeslabError if no master is running, since another cluster may have its port.
+        """
         plan, driver = self._plan, self._driver
         if not driver.running() & {node.name for node in plan.masters}:
             raise MeslabError("The master is not running.", RESTART_HINT)
+        self.create()
         nodes = [*plan.masters, *plan.agents]
         for node in nodes if not self.remote else ():
             driver.url(node.address)  # which restores a relay or a tunnel

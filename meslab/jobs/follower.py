@@ -18,6 +18,7 @@ from meslab.jobs.sandbox_reader import SandboxReader
 from meslab.jobs.scheduler.model import TaskRecord
 from meslab.jobs.sink import Sink
 
+_AGENT_TIMEOUT = 3.0  # after which the output is read through meslab's driver instead
 _SETTLE_SECONDS = 0.1  # in which Mesos's I/O switchboard writes a terminal's last output
 
 
@@ -54,7 +55,7 @@ class OutputCopier:
         settings, node = self.settings, self._nodes.get(task.agent)
         if task.agent not in self._agents:
             url = self._driver.url(node.address if node else (task.address[0], task.address[1]))
-            self._agents[task.agent] = Endpoint(task.agent, url)
+            self._agents[task.agent] = Endpoint(task.agent, url, _AGENT_TIMEOUT)
         sinks = (
             Sink(settings.stdout, self.lock, settings.whole_lines),
             Sink(settings.stderr, self.lock, settings.whole_lines),

@@ -78,8 +78,7 @@ class ForegroundRun:
     def run(self) -> list[RunResult]:
         """Returns each task's result, once the job has ended and its output has been copied."""
         queue, follower = self._queue, self._follower
-        queue.open()
-        arguments = {"settings": queue.connection.settings()}
+        arguments = {"settings": queue.settings()}
         with ExitStack() as stack:
             stack.enter_context(closing(self._copier))
             stack.enter_context(closing(follower))

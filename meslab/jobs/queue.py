@@ -36,11 +36,10 @@ class JobQueue:
         """Queues a detached job. `as_job` is the id of a migrated job, which was checked before."""
         recorder = NoticeRecorder(self.reporter)
         if as_job:
-            job = with_eligible_agents(request, self.plan)
+            job, settings = with_eligible_agents(request, self.plan), self.connection.settings()
         else:
-            job = prepare_job(request, self.plan, self.driver, recorder)
-            self.open()
-        settings, folders = self.connection.settings(), self._folders()
+            job, settings = prepare_job(request, self.plan, self.driver, recorder), self.settings()
+        folders = self._folders()
         with ExitStack() as stack:
             if request.workdir or request.mounts:
                 stack.callback(folders.start_watcher)
@@ -150,10 +149,10 @@ class JobQueue:
         if self.connection.exists():
             self.connection.ask("release")
 
-    def open(self) -> None:
-        """Makes the queue, if the cluster has none yet."""
-        if not self._sync():
-            self.connection.create()
+    def settings(self) -> Json:
+        """Returns the settings to send with a new job. Older jobs are migrated first."""
+        self._sync()
+        return self.connection.settings()
 
     def events(
         self,

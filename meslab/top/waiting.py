@@ -28,11 +28,9 @@ class Waiter:
 
 def waiting_jobs(list_jobs: ListJobs) -> list[Waiter]:
     """Returns the jobs that have not started, in the queue's order."""
-    jobs = [vars(job) for job in list_jobs() if job.state in ("queued", "waiting")]
-    jobs.sort(key=lambda job: -job.get("priority", 0))
+    jobs = sorted(list_jobs(all=True, state=["queued", "waiting"]), key=lambda job: -job.priority)
     return [
-        Waiter("job", j["id"], j["state"], j["gpus"], j["reason"], j.get("user"), j.get("label"))
-        for j in jobs
+        Waiter("job", job.id, job.state, job.gpus, job.reason, job.user, job.label) for job in jobs
     ]
 
 

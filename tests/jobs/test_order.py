@@ -121,7 +121,7 @@ def test_a_gang_ends_when_one_task_fails_and_is_retried_whole(cluster):
 
 
 def test_retries_repeat_only_the_failed_task(cluster):
-    script = "echo >>t$MESLAB_TASK_INDEX; [ $(wc -l <t$MESLAB_TASK_INDEX) -gt $((MESLAB_TASK_INDEX * 2)) ]"
+    script = "i=$MESLAB_TASK_INDEX; echo >>t$i; [ $(wc -l <t$i) -gt $((i * 2)) ]"
     results = cluster.run_many(script, count=3, retries=2, workdir=".")
     assert [result.exit_code for result in results] == [0, 0, 1]
     assert [len(Path(f"t{index}").read_text()) for index in range(3)] == [1, 3, 3]

@@ -93,7 +93,7 @@ def test_a_gangs_tasks_find_each_other_across_agents(cluster):
 
 
 def test_a_job_is_labelled_waited_for_and_retried_in_its_failed_tasks(name, driver):
-    script = "echo out$MESLAB_TASK_INDEX; echo err >&2; echo end; [ $MESLAB_TASK_INDEX != $BAD ] || exit 4"
+    script = "i=$MESLAB_TASK_INDEX; echo out$i; echo err >&2; echo end; [ $i != $BAD ] || exit 4"
     options = "--label", "try [b]1", "--count", 2, "--gpus", 1, "-e", "BAD=1"
     job = meslab_cli("run", *name, "-d", *options, "sh", "-c", script).stdout.strip()
     assert "exit code 4" in meslab_cli("wait", job, *name, expect=4).stderr

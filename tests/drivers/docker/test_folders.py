@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 
+import pexpect
 import pytest
 
 import meslab
-from tests.support.cli import finish, meslab_cli, spawn
+from tests.support.cards import OPENABLE
+from tests.support.cli import COMMAND, finish, meslab_cli, spawn
 from tests.support.engine import made_for
 from tests.support.observe import eventually
 
@@ -39,6 +41,31 @@ def test_no_other_task_sees_it_and_nothing_stays_after_kill_9(cluster):
     run.kill()
     finish(run, -9)
     eventually(lambda: not any("-folder-" in name for name in made_for(cluster.name)))
+
+
+def test_detached_jobs_share_one_helper_which_goes_after_the_last(cluster, image, user):
+    def helpers():
+        return [name for name in made_for(cluster.name) if "-folder-" in name]
+
+    script = "until [ -e /data/go ]; do sleep 0.05; done; id -u"
+    jobs = [cluster.submit(script, mounts=[".:/data:ro"], image=image) for _ in range(2)]
+    assert len(helpers()) == 1
+    Path("go").touch()
+    outputs = [b"".join(cluster.logs(job.id, follow=True)) for job in jobs]
+    assert outputs == [b"%d\n" % user] * 2
+    eventually(lambda: not helpers())
+
+
+def test_a_terminal_in_an_image_has_the_workdir_and_one_gpu(cluster, image):
+    script = f"[ -t 0 ] && read -r word && echo $word >typed; {OPENABLE}"
+    options = "--name", cluster.name, "-it", "--gpus", "1", "--image", image, "--workdir", "."
+    words = [*COMMAND[1:], "run", *options, "sh", "-c", f"echo ready; {script}"]
+    with pexpect.spawn(COMMAND[0], words, timeout=60) as run:
+        run.expect("ready")
+        assert run.before == b""
+        run.sendline("hello")
+        assert run.read().count(b"/dev/nvidia") == 1
+    assert Path("typed").read_text() == "hello\n"
 
 
 def test_a_workdir_that_would_hide_the_node_is_refused(cluster):
