@@ -22,7 +22,7 @@ from meslab.plan.model import Plan
 if TYPE_CHECKING:
     from meslab.jobs.remote_scheduler import RemoteScheduler
 
-MAX_ABSENCE = 86_400.0
+MAX_CLIENT_ABSENCE = 86_400.0
 """How long a foreground run on a remote host outlasts its connection, as when a laptop sleeps."""
 _MAX_SILENCE = 15.0
 """How long a master may fail to answer while its host can be reached."""
@@ -78,16 +78,18 @@ class SchedulerConnection:
         nodes = [*plan.masters, *plan.agents]
         for node in nodes if not self.remote else ():
             driver.url(node.address)  # which restores a relay or a tunnel
-        max_outage = _MAX_SILENCE if driver.can_be_unreachable else 0.0
+        max_master_outage = _MAX_SILENCE if driver.can_be_unreachable else 0.0
         if isinstance(driver, RemoteHosts) and not self.remote:
-            max_outage = MAX_ABSENCE
+            max_master_outage = MAX_CLIENT_ABSENCE
         return {
             "nodes": [
                 {"name": each.name, "role": each.role, "flags": each.flags} for each in nodes
             ],
             "addresses": plan.addresses if self.remote else {},
-            "max_outage": max(max_outage, _ELECTION_SECONDS if plan.masters[1:] else 0),
-            "max_absence": MAX_ABSENCE if self.remote else 0.0,
+            "max_master_outage": max(
+                max_master_outage, _ELECTION_SECONDS if plan.masters[1:] else 0
+            ),
+            "max_client_absence": MAX_CLIENT_ABSENCE if self.remote else 0.0,
             "trusts_any_master": isinstance(driver, RemoteHosts) or bool(plan.masters[1:]),
         }
 
@@ -105,7 +107,12 @@ class SchedulerConnection:
         """Yields the replies to one request. `on_open` gets the socket, so as to shut it down."""
         with closing(self._open()) as connection:
             on_open(connection)
-            yield from _exchange(connection, kind, arguments)
+            yield from _exchange(connection, kind, arguments, self._log_name())
+
+    def _log_name(self) -> str:
+        if self.remote:
+            return f"The file `log` in the queue's folder on {self._plan.master.host}"
+        return str(self._folder / launcher.LOG_FILE)
 
     def is_out_of_reach(self) -> bool:
         """Returns whether the scheduler may be running on a host that does not answer now."""
@@ -118,7 +125,7 @@ class SchedulerConnection:
 
     def _open(self) -> socket.socket:
         if not self.exists():
-            raise MeslabError("The job is lost, since its cluster has been removed.")
+            raise MeslabError("The cluster has been removed, and its job queue with it.")
         return self.remote.connect() if self.remote else launcher.connect(str(self._folder))
 
 
@@ -128,11 +135,11 @@ def stop_scheduler(cluster: str) -> None:
     if connection := launcher.connect_if_running(folder):
         with closing(connection), suppress(MeslabError):
             connection.settimeout(_MAX_STOP_WAIT)
-            list(_exchange(connection, "stop", {}))
+            list(_exchange(connection, "stop", {}, launcher.LOG_FILE))
         poll(lambda: not launcher.is_running(folder), _MAX_STOP_WAIT, 0.002)
 
 
-def _exchange(connection: socket.socket, kind: str, arguments: Json) -> Iterator[Json]:
+def _exchange(connection: socket.socket, kind: str, arguments: Json, log: str) -> Iterator[Json]:
     request = json.dumps({"kind": kind, "protocol": PROTOCOL} | arguments).encode() + b"\n"
     with suppress(OSError):  # the scheduler may have refused the request, and say why
         connection.sendall(request)
@@ -146,7 +153,7 @@ def _exchange(connection: socket.socket, kind: str, arguments: Json) -> Iterator
             yield message["reply"]
     raise ConnectionLostError(
         "The connection to the queue's scheduler was lost.",
-        "Try again. The file `log` in the queue's folder may say why.",
+        f"Try again. {log} may say why.",
     )
 
 

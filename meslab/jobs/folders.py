@@ -54,7 +54,8 @@ class JobFolders:
     def start_watcher(self) -> None:
         """Starts the background process, unless it runs already or there is no folder."""
         if self._names():
-            with suppress(BlockingIOError), self._watcher_lock.open("ab") as lock:
+            # If it cannot be started, the next job command releases the folders.
+            with suppress(OSError), self._watcher_lock.open("ab") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 start_in_background(__name__, self._cluster, pass_fds=[lock.fileno()])
 
@@ -65,7 +66,10 @@ class JobFolders:
                     self._watcher_lock.unlink(missing_ok=True)
                     return
             with suppress(MeslabError):
-                self._connection.ask("folders", wait_while_used=sorted(names))
+                for reply in self._connection.stream("folders", {"repeat": True}):
+                    if not names or names - set(reply["in_use"]):
+                        break
+                    names = self._names()
                 if self.release_unused():
                     continue
             time.sleep(_PAUSE if self._names() else 0)
@@ -76,7 +80,7 @@ class JobFolders:
     def _unused(self) -> set[str]:
         if not (names := self._names()):
             return names
-        return names - set(self._connection.ask("folders", wait_while_used=[])[-1]["in_use"])
+        return names - set(self._connection.ask("folders", repeat=False)[0]["in_use"])
 
     def _release(self, name: str) -> bool:
         path, recorder = self._folder / f"{name}.json", NoticeRecorder(self._reporter)

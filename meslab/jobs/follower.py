@@ -39,7 +39,7 @@ class TaskOutput:
     stdout: str
     stderr: str
     error: MeslabError | None
-    """Why the output is not whole."""
+    """Why the output is incomplete."""
 
 
 class OutputCopier:

@@ -111,7 +111,10 @@ class ForegroundRun:
 
     @contextmanager
     def _guard(self) -> Iterator[None]:
-        """Has a shell kill the job if this process dies. To the host that looks like a sleep."""
+        """Starts a shell that kills the job if this process dies.
+
+        A remote scheduler cannot tell a dead client from a sleeping laptop, and so would wait.
+        """
         shell = start_in_background(
             "meslab.jobs.guard",
             self._queue.cluster,

@@ -10,7 +10,7 @@ from contextlib import suppress
 from meslab.base.errors import InputError, MeslabError
 from meslab.drivers.registry import open_driver
 from meslab.jobs.connection import SchedulerConnection
-from meslab.jobs.scheduler.model import ABANDONED
+from meslab.jobs.scheduler.model import CLIENT_DIED
 from meslab.state.store import Store
 
 _PAUSE = 5.0
@@ -26,7 +26,7 @@ def _main(cluster: str, token: str) -> None:
         with suppress(MeslabError):
             with suppress(InputError):  # the job was never queued
                 if connection.exists():
-                    connection.ask("kill", jobs=[token], outcome=ABANDONED)
+                    connection.ask("kill", jobs=[token], outcome=CLIENT_DIED)
             return
         time.sleep(_PAUSE)
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -15,6 +16,8 @@ DEFAULT_GRACE = 3.0
 MAX_PRIORITY = 1_000_000
 _LIMITS = {"count": MAX_COUNT, "priority": MAX_PRIORITY, "retries": 1000, "grace": 86_400}
 _MAX_LABEL = 200
+# These have no encoding. The other surrogates are how Python holds bytes that are not UTF-8.
+_LONE_SURROGATE = re.compile("[\ud800-\udc7f\udd00-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Job:
     after: Sequence[str] = ()
     grace: float = DEFAULT_GRACE
     needs_full_memory: bool = False
-    """Whether a task waits for its default memory. Nobody would see a notice that it got less."""
+    """Whether a task without `mem` waits for the whole default, instead of starting with less."""
 
     def may_run_on(self, agent: str) -> bool:
         return self.agents is None or agent in self.agents
@@ -81,8 +84,11 @@ class Job:
         for name in self.env:
             if not name or "=" in name:
                 raise InputError(f"{name!r} cannot be the name of an environment variable.")
-        if any("\0" in text for text in (*self.command, *self.env, *self.env.values())):
-            raise InputError("A command and its environment cannot hold a NUL character.")
+        for text in *self.command, *self.env, *self.env.values():
+            if "\0" in text:
+                raise InputError("A command and its environment cannot hold a NUL character.")
+            if found := _LONE_SURROGATE.search(text):
+                raise InputError(f"A command and its environment cannot hold {found[0]!a}.")
 
 
 def _is_label(label: object) -> bool:

@@ -29,27 +29,27 @@ def job_output(job_queue: JobQueue, job: Json, index: int | None, follow: bool) 
     if index is not None and index not in (summary["indices"] or range(summary["count"])):
         fix = f"`meslab jobs {job['id']}` lists its tasks."
         raise InputError(f"{job['id']} has no task {index}.", fix)
-    if not (path := _first_format_output(job_queue.cluster, job["id"])):
+    if not (path := _version_1_output(job_queue.cluster, job["id"])):
         return _LogReader(job_queue, job, index).chunks(follow)
     if index is not None and summary["count"] > 1:
         raise InputError(f"An earlier meslab ran {job['id']}, and kept all its output together.")
-    return _first_format_chunks(job_queue, job["id"], path, index, follow)
+    return _version_1_chunks(job_queue, job["id"], path, index, follow)
 
 
-def _first_format_output(cluster: str, job_id: str) -> Path | None:
+def _version_1_output(cluster: str, job_id: str) -> Path | None:
     parents = home.jobs_folder(cluster), migrated_folder(cluster)
     paths = (JobFolder(parent / job_id).output for parent in parents)
     return next(filter(Path.exists, paths), None)
 
 
-def _first_format_chunks(
+def _version_1_chunks(
     job_queue: JobQueue, job_id: str, path: Path, index: int | None, follow: bool
 ) -> Iterator[bytes]:
     with path.open("rb") as file:
         while True:
             job = job_queue.describe(job_id)
             yield from iter(lambda: file.read(1 << 16), b"")
-            if not _first_format_output(job_queue.cluster, job_id):  # the scheduler has taken it
+            if not _version_1_output(job_queue.cluster, job_id):  # the scheduler has taken it
                 yield from job_output(job_queue, job, index, follow)
                 return
             if not follow or job["status"]["exit_code"] is not None:
@@ -136,5 +136,5 @@ class _LogReader:
             # A task that failed at its launch has no sandbox, and so no output.
             is_missing = output and isinstance(output.error, OutputLostError)
             if output and output.error and (task.container_id or not is_missing):
-                cause = f"The output of task {task.index} is not whole: {output.error.cause}"
+                cause = f"The output of task {task.index} is incomplete: {output.error.cause}"
                 raise MeslabError(cause, "" if is_missing else RESTART_HINT)

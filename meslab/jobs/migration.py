@@ -32,12 +32,12 @@ def migrate(queue: "JobQueue", kill: Collection[str] = ()) -> None:
                 folder.kill_file.touch()
             has_process, data = folder.has_process(), folder.read()
             if has_process and data.get("exit_code") is None:
-                _list_only(queue, folder, data)
+                _store_for_listing(queue, folder, data)
                 is_held_up |= data["state"] == "waiting" or bool(data.get("has_more"))
             elif outcome := _outcome(folder, data):
                 _list_ended(queue, folder, data, outcome)
             elif is_held_up or not _resubmit(queue, folder, data):
-                _list_only(queue, folder, data | {"state": "queued"})
+                _store_for_listing(queue, folder, data | {"state": "queued"})
                 is_held_up = True
 
 
@@ -82,11 +82,11 @@ def _request(data: Json) -> Request:
 
 
 def _list_ended(queue: "JobQueue", folder: JobFolder, data: Json, outcome: Outcome) -> None:
-    _list_only(queue, folder, data | outcome._asdict(), outcome)
+    _store_for_listing(queue, folder, data | outcome._asdict(), outcome)
     folder.move_to(migrated_folder(queue.cluster))
 
 
-def _list_only(
+def _store_for_listing(
     queue: "JobQueue", folder: JobFolder, data: Json, outcome: Outcome | None = None
 ) -> None:
     agents = data["agent"].split(", ") if data.get("agent") else []
@@ -95,4 +95,6 @@ def _list_only(
     summary = {key: data["job"][key] for key in ("command", "gpus")}
     summary |= {"count": data["job"].get("count", 1), "priority": 0}
     summary |= dict.fromkeys(("label", "user", "indices"))
-    queue.connection.ask("list_only", job_id=folder.id, status=status.to_json(), summary=summary)
+    queue.connection.ask(
+        "add_earlier_job", job_id=folder.id, status=status.to_json(), summary=summary
+    )

@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from meslab.base import home
-from meslab.base.errors import DriverDownError, InputError, WaitTimeout
+from meslab.base.errors import DriverDownError, InputError, MeslabError, WaitTimeout
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.interface import Driver
-from meslab.jobs.connection import MAX_ABSENCE, ConnectionLostError, SchedulerConnection
+from meslab.jobs.connection import MAX_CLIENT_ABSENCE, ConnectionLostError, SchedulerConnection
 from meslab.jobs.eligibility import prepare_job, with_eligible_agents
 from meslab.jobs.folder_format import job_folders
 from meslab.jobs.folders import JobFolders
@@ -53,7 +53,12 @@ class JobQueue:
             if as_job:
                 submission = replace(submission, token=f"migrated-{as_job}")
             arguments = {"settings": settings, "submission": submission.to_json(), "job_id": as_job}
-            [description] = self.connection.ask("submit", **arguments)
+            try:
+                [description] = self.connection.ask("submit", **arguments)
+            except ConnectionLostError as error:
+                stack.close()  # as after a success, so that the job's folders stay
+                fix = "See with `meslab jobs` whether the job was queued, before you try again."
+                raise MeslabError(error.cause, fix) from error
             with suppress(OSError):  # the job is queued, whatever fails now
                 folders.record(provided, description["id"])
                 home.last_job_file(self.cluster).write_text(description["id"])
@@ -64,7 +69,7 @@ class JobQueue:
         old = self.job(name)
         if old.exit_code is None:
             fix = f"Wait for it with `meslab wait {old.id}`, or end it with `meslab kill {old.id}`."
-            raise InputError(f"{old.id} is {old.state}, and so cannot be retried yet.", fix)
+            raise InputError(f"{old.id} has not ended, and so cannot be retried yet.", fix)
         if not old.exit_code:
             raise InputError(f"{old.id} has finished, and has no failed task to retry.")
         asked = self._request_of(old.id)
@@ -92,14 +97,14 @@ class JobQueue:
             raise InputError(
                 f"{state!r} is not a state.", f"The states are {', '.join(JOB_STATES)}."
             )
-        if not self._sync():
+        if not self._migrate():
             return []
         query = {
             "states": states and list(states),
             "with_runs": with_runs,
             "with_tasks": with_tasks,
         }
-        return list(map(snapshot_of, self._after_results("list_jobs", **query)))
+        return list(map(snapshot_of, self._ask_and_fetch_results("list_jobs", **query)))
 
     def job(self, name: str) -> DetachedJob:
         return snapshot_of(self.describe(name))
@@ -107,7 +112,7 @@ class JobQueue:
     def describe(self, name: str) -> Json:
         """Returns the scheduler's description of a job, given its id or its number."""
         self._check_exists([name])
-        return self._after_results("describe", job=name)[0]
+        return self._ask_and_fetch_results("describe", job=name)[0]
 
     def wait(self, name: str, timeout: float | None = None) -> DetachedJob:
         """Returns a job once it has ended and its results are here. Raises WaitTimeout."""
@@ -135,12 +140,12 @@ class JobQueue:
         """Kills jobs, and returns them once they have ended. An unknown name kills none."""
         self._check_exists(names)
         [reply] = self.connection.ask("kill", jobs=list(names))
-        self._sync(kill=reply["ids"])
+        self._migrate(kill=reply["ids"])
         return [self.wait(job_id) for job_id in reply["ids"]]
 
     def resume(self) -> None:
         """Lets the queue go on after nodes have been started. Does nothing if there is no queue."""
-        if self._sync():
+        if self._migrate():
             self.connection.ask("resume", settings=self.connection.settings())
             self._folders().start_watcher()
 
@@ -151,7 +156,7 @@ class JobQueue:
 
     def settings(self) -> Json:
         """Returns the settings to send with a new job. Older jobs are migrated first."""
-        self._sync()
+        self._migrate()
         return self.connection.settings()
 
     def events(
@@ -176,7 +181,7 @@ class JobQueue:
                 if is_cancelled():
                     return
                 now = time.monotonic()
-                deadlines = deadlines or (now + _MAX_SILENCE, now + MAX_ABSENCE)
+                deadlines = deadlines or (now + _MAX_SILENCE, now + MAX_CLIENT_ABSENCE)
                 if self.connection.is_out_of_reach():
                     if not has_reported:
                         self.reporter.note(_OUT_OF_REACH)
@@ -186,11 +191,11 @@ class JobQueue:
                 time.sleep(1 if has_reported else _PAUSE)
 
     def _check_exists(self, names: Sequence[str]) -> None:
-        if not self._sync() and names:
+        if not self._migrate() and names:
             raise InputError(f"There is no job {names[0]!r}.", "`meslab jobs` lists the jobs.")
 
-    def _sync(self, kill: Collection[str] = ()) -> bool:
-        """Migrates any jobs of the first format. Returns whether the cluster has a queue."""
+    def _migrate(self, kill: Collection[str] = ()) -> bool:
+        """Migrates the jobs of earlier releases. Returns whether the cluster has a queue."""
         if any(job_folders(self.cluster)):
             from meslab.jobs.migration import migrate
 
@@ -198,8 +203,8 @@ class JobQueue:
             migrate(self, kill)
         return self.connection.exists()
 
-    def _after_results(self, kind: str, **arguments: Any) -> list[Json]:
-        """Asks about jobs. The results of those that have ended are here when this returns."""
+    def _ask_and_fetch_results(self, kind: str, **arguments: Any) -> list[Json]:
+        """Asks about jobs, and then fetches the remote results of the jobs that have ended."""
         replies = self.connection.ask(kind, **arguments)
         self._folders().release_unused()
         return replies

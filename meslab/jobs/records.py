@@ -68,7 +68,7 @@ def snapshot_of(description: Json) -> DetachedJob:
 
 
 def _tasks(summary: Json, status: JobStatus, records: list[Json]) -> list[JobTask]:
-    pending = {attempt.task for attempt in status.again}
+    pending = {attempt.task for attempt in status.relaunches}
     first_attempt = status.gang_attempt.number if status.gang_attempt else 0
     latest = {
         record["index"]: record

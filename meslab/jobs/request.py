@@ -85,19 +85,19 @@ def request_for(command: Command, count: int, options: Options) -> Request:
     grace = options.get("grace")
     job = Job(
         as_words(command),
-        int(gpus) if isinstance(gpus, float) and gpus.is_integer() else gpus,
+        _as_int_if_whole(gpus),
         sizes["cpus"],
         sizes["mem"],
         {name: str(value) for name, value in (options.get("env") or {}).items()},
-        count,
+        _as_int_if_whole(count),
         options.get("timeout"),
         extras={name: size for name, size in extras.items() if size},
         constraints={key: _text(value) for key, value in constraints.items()},
         role=options.get("role"),
         gang=bool(options.get("gang")),
         label=options.get("label"),
-        priority=options.get("priority", 0),
-        retries=options.get("retries", 0),
+        priority=_as_int_if_whole(options.get("priority", 0)),
+        retries=_as_int_if_whole(options.get("retries", 0)),
         after=[str(each) for each in _listed(options.get("after"))],
         grace=DEFAULT_GRACE if grace is None else grace,
     )
@@ -107,6 +107,10 @@ def request_for(command: Command, count: int, options: Options) -> Request:
         raise InputError(f"--workdir: {workdir} is not a folder.")
     image = None if image is None else check_input(check_image, image)
     return Request(job, folder, image, _mounts(options.get("mounts"), folder))
+
+
+def _as_int_if_whole(number: Any) -> Any:
+    return int(number) if isinstance(number, float) and number.is_integer() else number
 
 
 def _listed(given: object) -> list[object]:

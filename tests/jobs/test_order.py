@@ -191,3 +191,13 @@ def test_bad_options_are_refused_and_nothing_is_queued(cluster, words, message):
     before = cluster.jobs(all=True)
     assert message in meslab_cli("run", "--name", cluster.name, *words, "true", expect=2).stderr
     assert cluster.jobs(all=True) == before
+
+
+def test_whole_numbers_may_be_floats(cluster):
+    job = cluster.submit(["true"], count=2.0, priority=1.0, retries=1.0, gang=True)
+    assert [task.exit_code for task in cluster.wait(job.id, 30).tasks] == [0, 0]
+
+
+def test_text_that_has_no_encoding_is_refused(cluster):
+    with pytest.raises(meslab.InputError, match=r"cannot hold '\\ud800'"):
+        cluster.submit(["echo", "\ud800"])

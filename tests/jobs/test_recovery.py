@@ -1,11 +1,18 @@
 """The queue goes on after its scheduler, its framework or the whole machine was lost."""
 
+import signal
+import time
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import urllib3
 
 import meslab
+from meslab.base import home
+from meslab.jobs.scheduler.database import Database
+from meslab.jobs.scheduler.table import JobTable
 from tests.support.cli import finish, spawn
 from tests.support.jobs import await_start, gated, starts
 from tests.support.nodes import kill_node, scheduler
@@ -41,6 +48,40 @@ def test_a_task_that_ends_while_there_is_no_scheduler_keeps_its_code_and_output(
     eventually(lambda: not cluster.agents[0].used["cpus"])
     assert cluster.wait(job.id, 30).exit_code == 6
     assert b"".join(cluster.logs(job.id)) == b"last\n"
+
+
+def test_a_run_that_died_with_the_scheduler_never_starts(cluster):
+    first = cluster.submit(gated("first"), gpus=4)
+    await_start("first")
+    run = spawn("run", "--name", cluster.name, "--gpus", 4, *gated("run"))
+    eventually(lambda: cluster.jobs(all=True, state="waiting"))
+    run.send_signal(signal.SIGSTOP)
+    kill_for_good(cluster)
+    run.kill()
+    run.communicate()
+    Path("first").touch()
+    assert cluster.wait(first.id, 30).exit_code == 0
+    assert (cluster.run(["true"], gpus=4).exit_code, starts("run")) == (0, 0)
+
+
+@pytest.mark.parametrize("gang", [False, True])
+def test_tasks_that_were_stored_but_never_launched_keep_their_place(cluster, gang):
+    first = cluster.submit(gated("first"), gpus=4)
+    job = cluster.submit(gated("job"), gpus=1, count=2, gang=gang)
+    await_start("first")
+    kill_for_good(cluster)
+    # This is what a scheduler leaves if it is killed just before it sends its ACCEPT.
+    with closing(Database(home.queue_folder(cluster.name))) as database:
+        table = JobTable(database)
+        [running], queued = table.live.values(), table.jobs[job.id]
+        for index in queued.take_attempt().task, queued.take_attempt().task:
+            fields = {"job": job.id, "index": index, "state": "starting", "started": time.time()}
+            table.start_task(queued, replace(running, **fields))
+        table.commit()
+    Path("first").touch()
+    Path("job").touch()
+    assert [cluster.wait(each.id, 30).exit_code for each in (first, job)] == [0, 0]
+    assert starts("job") == 2
 
 
 def test_after_a_teardown_the_queue_goes_on_and_no_gpu_is_held_twice(cluster):

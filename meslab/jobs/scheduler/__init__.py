@@ -3,11 +3,13 @@
 On ssh and ec2 it runs on a host's own Python, so of other packages it may import only PACKAGES.
 
 launcher     starts the process, and connects clients to it
-server       answers the clients' requests
+server       reads the clients' requests, which `requests` answers
 table        holds the unfinished jobs in order, and records what happens to them
 database     stores the jobs and their tasks
 framework    takes offers and status updates from Mesos, through a subscription
-allocation   decides which tasks an offer goes to, and what is saved up
+offer_book   answers the offers, as `allocation` shares them out among the jobs
+tracker      follows each launched task until it has an outcome
+review       tells waiting jobs what they wait for
 """
 
 PACKAGES = ("meslab", "platformdirs", "urllib3")

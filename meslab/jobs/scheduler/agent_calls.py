@@ -17,7 +17,8 @@ _SIGTERM = 15
 
 def fate_of(agent: Endpoint, task: TaskRecord) -> Fate:
     """Returns what became of a task that the master does not know."""
-    lists = _task_ids(agent)
+    answer = agent.operator("GET_TASKS")
+    lists = {name: {each["task_id"]["value"] for each in tasks} for name, tasks in answer.items()}
     if any(task.id in lists.get(name, ()) for name in (*_ALIVE, "terminated_tasks")):
         return "known"  # its status updates come once the agent has rejoined the master
     uptime = agent.get("/metrics/snapshot").get("slave/uptime_secs", 0)
@@ -26,9 +27,15 @@ def fate_of(agent: Endpoint, task: TaskRecord) -> Fate:
     return "never launched" if is_new and would_remember else "lost"
 
 
-def still_running(agent: Endpoint, task_ids: Collection[str]) -> set[str]:
-    lists = _task_ids(agent)
-    return {each for each in task_ids if any(each in lists.get(name, ()) for name in _ALIVE)}
+def end_lingering(agent: Endpoint, task_ids: Collection[str], framework_id: str) -> set[str]:
+    """Returns the tasks that still run. Those of an earlier framework get SIGTERM."""
+    lists = agent.operator("GET_TASKS")
+    alive = (task for name in _ALIVE for task in lists.get(name, []))
+    running = [task for task in alive if task["task_id"]["value"] in task_ids]
+    for task in running:
+        if (owner := task["framework_id"]["value"]) != framework_id:
+            kill_executors(agent, owner, [task.get("executor_id", task["task_id"])["value"]])
+    return {task["task_id"]["value"] for task in running}
 
 
 def kill_executors(agent: Endpoint, framework_id: str, executor_ids: Collection[str]) -> None:
@@ -39,8 +46,3 @@ def kill_executors(agent: Endpoint, framework_id: str, executor_ids: Collection[
             if is_ours and each["executor_id"]["value"] in executor_ids:
                 call = {"container_id": each["container_id"], "signal": _SIGTERM}
                 agent.operator("KILL_CONTAINER", call)
-
-
-def _task_ids(agent: Endpoint) -> dict[str, set[str]]:
-    lists = agent.operator("GET_TASKS").items()
-    return {name: {task["task_id"]["value"] for task in tasks} for name, tasks in lists}

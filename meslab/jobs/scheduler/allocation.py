@@ -86,7 +86,8 @@ class Allocation:
         for _ in range(job.count if job.gang else 1) if agents else ():
             agent = min(agents, key=distance)
             # An offer with none of a lacking resource is of more use to other frameworks.
-            if 1 not in _lacking(needs[agent.id], self._left(job, agent)).values():
+            missing_parts = _lacking(needs[agent.id], self._left(job, agent)).values()
+            if all(part < 1 for part in missing_parts):
                 self.held.add((agent.id, role_of(job)))
             saved = self._saved[agent.id]
             saved |= {name: saved.get(name, 0) + size for name, size in needs[agent.id].items()}

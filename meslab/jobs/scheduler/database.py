@@ -42,7 +42,7 @@ class JobRow(NamedTuple):
     serial: int
     id: str
     token: str | None
-    """None for a job of the first format that the scheduler only lists."""
+    """None for a job that an earlier release has run, which the scheduler only lists."""
     status: JobStatus
     summary: Json
 

@@ -68,7 +68,7 @@ class Framework:
         """Ends a job early. Without a master, its tasks are killed through their agents."""
         self._tracker.stop(job, outcome, self._review.never_started(job, outcome))
         if self._outage:
-            self._tracker.abandon(list(job.live.values()), outcome)
+            self._tracker.end_unconfirmed(list(job.live.values()), outcome)
 
     def release(self) -> None:
         """Tears the framework down now if it has no job."""
@@ -99,7 +99,7 @@ class Framework:
     def _allocate(self, offers: OfferBook, revive: bool) -> None:
         table = self._table
         table.has_changed = self._has_new_offers = False
-        waiting = offers.allocate(self._agents, self._on_front)
+        waiting = offers.allocate(self._agents, self._on_turn)
         revive, table.has_changed = revive or table.has_changed, False
         self._set_waiting(waiting)
         if not table.commit():
@@ -116,7 +116,7 @@ class Framework:
         table.has_changed = self._has_new_offers = False
         self._set_waiting(list(table.ready()))
         for job in self._waiting:
-            self._on_front(job)
+            self._on_turn(job)
             if why:
                 table.set_reason(job, why)
         table.commit()
@@ -124,7 +124,7 @@ class Framework:
             self._offers.cancel_launches()
             self._offers.answer([], revive=False)
 
-    def _on_front(self, job: QueuedJob) -> None:
+    def _on_turn(self, job: QueuedJob) -> None:
         """Marks a job as next in line. A detached job's time limit counts from here."""
         if job.status.state == "queued":
             job.status.state = "waiting"
@@ -195,6 +195,7 @@ class Framework:
     def _connect(self, now: float) -> None:
         if now < self._connect_at or "settings" not in self._table.variables:
             return
+        self._connect_at = now + _RECONNECT_PAUSE  # in case each subscription fails at once
         variables, settings = self._table.variables, self.settings
         is_trusted = self._is_master_confirmed or settings.trusts_any_master
         handlers = Handlers(
@@ -250,14 +251,14 @@ class Framework:
         is_lost = isinstance(error, UnreachableError)
         why = f"The master does not answer. {RESTART_HINT}" if is_lost else " ".join(error.args)
         self._outage = self._outage[0] if self._outage else now, why
-        if not is_lost or now - self._outage[0] >= self.settings.max_outage:
+        if not is_lost or now - self._outage[0] >= self.settings.max_master_outage:
             self.end_foreground_runs(MASTER_LOST if is_lost else Outcome("failed", 1, why))
 
     def end_foreground_runs(self, outcome: Outcome) -> None:
         runs = [job for job in self._table.jobs.values() if not job.is_detached]
         for job in runs:
             self._tracker.stop(job, outcome, self._review.never_started(job, outcome))
-        self._tracker.abandon([task for job in runs for task in job.live.values()], outcome)
+        self._tracker.end_unconfirmed([task for job in runs for task in job.live.values()], outcome)
 
     def _on_removed(self) -> None:
         """Goes on under a new id. Mesos kills the tasks of the framework that was torn down."""
@@ -266,8 +267,9 @@ class Framework:
         for job in {self._table.jobs[task.job] for task in tasks}:
             if not job.is_detached:
                 self._tracker.stop(job, outcome)
-        self._tracker.abandon(tasks, outcome)
+        self._tracker.end_unconfirmed(tasks, outcome)
         self._table.set_variable("framework_id", None)
+        self._connect_at = 0.0
 
     def _disconnect(self) -> None:
         if self._subscription:
@@ -279,11 +281,11 @@ class Framework:
         if not self._subscription or now - self._busy_at < _IDLE_SECONDS:
             return
 
-        def finish() -> None:
-            self._is_tearing_down = False
-            self._table.set_variable("framework_id", None)
+        def finish(is_done: bool) -> None:
+            self._is_tearing_down, self._connect_at = False, 0.0
+            if is_done:
+                self._table.set_variable("framework_id", None)
 
-        self._subscription.call("TEARDOWN")
-        self._subscription.close(then=finish)
-        self._subscription, self._is_tearing_down = None, True
+        self._subscription.tear_down(then=finish)
+        self._is_tearing_down = True
         self._disconnect()

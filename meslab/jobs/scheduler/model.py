@@ -24,9 +24,9 @@ class Settings:
     nodes: list[Json]
     addresses: dict[str, str]
     """The address of each host name. Any other name is reached on loopback."""
-    max_outage: float
+    max_master_outage: float
     """The seconds for which a foreground run outlasts a master that does not answer."""
-    max_absence: float
+    max_client_absence: float
     """The seconds for which a foreground run outlasts the connection to its client."""
     trusts_any_master: bool
     """False if another cluster may take a dead master's port. A client then confirms new ones."""
@@ -92,7 +92,7 @@ class Outcome(NamedTuple):
     reason: str | None = None
 
 
-ABANDONED = Outcome("killed", KILLED, "The job was ended because its `meslab run` had died.")
+CLIENT_DIED = Outcome("killed", KILLED, "The job was ended because its `meslab run` had died.")
 
 
 @dataclass(slots=True)
@@ -108,7 +108,7 @@ class JobStatus:
     notices: list[str] = field(default_factory=list)
     launched: int = 0
     """How many of the tasks have been launched, in the order of their indices."""
-    again: list[Attempt] = field(default_factory=list)
+    relaunches: list[Attempt] = field(default_factory=list)
     """The tasks that are to be launched once more."""
     gang_attempt: Attempt | None = None
     """The attempt that all tasks of a restarted gang are on."""
@@ -128,7 +128,7 @@ class JobStatus:
         tuples: dict[str, Any] = dict.fromkeys(("failure", "stop", "unlaunched"), Outcome)
         tuples["gang_attempt"] = Attempt
         parsed = {key: kind(*data[key]) for key, kind in tuples.items() if data[key]}
-        parsed["again"] = [Attempt(*each) for each in data["again"]]
+        parsed["relaunches"] = [Attempt(*each) for each in data["relaunches"]]
         return cls(**data | parsed)
 
 

@@ -1,6 +1,6 @@
 """Answers the master's offers: launches the tasks that fit, and holds or declines the rest."""
 
-import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
@@ -9,10 +9,10 @@ from meslab.base.recordio import Json
 from meslab.jobs import placement
 from meslab.jobs.agents import AgentView
 from meslab.jobs.placement import Amounts
-from meslab.jobs.scheduler.agent_calls import still_running
 from meslab.jobs.scheduler.allocation import Allocation, PoolKey, pool_key, role_of
+from meslab.jobs.scheduler.lingering import LingeringTasks
 from meslab.jobs.scheduler.loop import Loop
-from meslab.jobs.scheduler.model import TaskRecord
+from meslab.jobs.scheduler.model import Outcome, TaskRecord
 from meslab.jobs.scheduler.queued_job import QueuedJob
 from meslab.jobs.scheduler.subscription import Subscription
 from meslab.jobs.scheduler.table import JobTable
@@ -21,8 +21,6 @@ from meslab.jobs.scheduler.tracker import TaskTracker
 
 # Mesos repeats a declined offer at once if it has grown, and each change in the queue revives.
 _REFUSE = {"refuse_seconds": 60}
-_LINGER_PAUSE = 0.2
-_MAX_AGENT_SILENCE = 30.0
 
 
 class OfferBook:
@@ -31,13 +29,13 @@ class OfferBook:
     def __init__(
         self, loop: Loop, table: JobTable, tracker: TaskTracker, subscription: Subscription
     ) -> None:
-        self._loop, self._table, self._tracker = loop, table, tracker
+        self._table, self._tracker = table, tracker
+        self._lingering = LingeringTasks(loop, table, tracker)
         self._subscription = subscription
         self._offers: dict[str, Json] = {}
         self._launches: defaultdict[PoolKey, list[tuple[TaskRecord, Json]]] = defaultdict(list)
         self._held: set[PoolKey] = set()
         self._wanted_roles: set[str] = set()
-        self._checking: set[str] = set()
         self.foreign_use: dict[str, Amounts] = {}
         self.saved_for: dict[str, str] = {}
 
@@ -48,29 +46,28 @@ class OfferBook:
         self._offers.pop(offer_id, None)
 
     def allocate(
-        self, agents: list[AgentView], on_front: Callable[[QueuedJob], None]
+        self, agents: list[AgentView], on_turn: Callable[[QueuedJob], None]
     ) -> list[QueuedJob]:
         """Records the tasks that fit as started. Returns the jobs that wait for resources.
 
-        `on_front` is called with each job that has its turn. `answer` must follow.
+        `on_turn` is called with each job that has its turn. `answer` must follow.
         """
-        blocked = self._agents_with_lingering_tasks(agents)
+        offered = {pool_key(offer)[0] for offer in self._offers.values()}
+        blocked = self._lingering.blocked_agents(agents, offered)
         usable = [offer for offer in self._offers.values() if pool_key(offer)[0] not in blocked]
         allocation, waiting = Allocation(agents, usable, self.foreign_use), []
         for job in self._table.ready():
-            on_front(job)
-            for assignment in allocation.assign(job.job, job.pending):
-                task, info = next_task(job, assignment, self._table.variables["framework_id"])
-                self._launches[task.agent_id, role_of(job.job)].append((task, info))
-                total = assignment.agent.capacity(job.job).total
-                if not job.status.notices and (
-                    notice := placement.explain_small_share(job.job, task.amounts, total)
-                ):
-                    self._table.add_notice(job, notice)
-                self._table.start_task(job, task)
-            if job.pending:
-                waiting.append(job)
-                allocation.save_up(job.id, job.job)
+            on_turn(job)
+            try:
+                self._launch_what_fits(job, allocation)
+                if job.pending:
+                    allocation.save_up(job.id, job.job)
+                    waiting.append(job)
+            except Exception as error:  # or one stored job would crash every start of the scheduler
+                traceback.print_exc()
+                reason = f"The scheduler cannot launch the job: {error!r}."
+                job.status.failure = Outcome("failed", 1, reason)
+                self._table.give_up(job, job.status.failure)
         self.saved_for = allocation.saved_for
         keys = map(pool_key, self._offers.values())
         self._held = allocation.held | {key for key in keys if waiting and key[0] in blocked}
@@ -81,11 +78,12 @@ class OfferBook:
         offers = defaultdict(list)
         for offer in self._offers.values():
             offers[pool_key(offer)].append(offer["id"])
-        call, declined = self._subscription.call, []
+        call, accept, declined = self._subscription.call, self._subscription.accept, []
         for key, ids in offers.items():
             if launches := self._launches.pop(key, None):
                 launch = {"type": "LAUNCH", "launch": {"task_infos": [i for _, i in launches]}}
-                call("ACCEPT", offer_ids=ids, operations=[launch], filters=_REFUSE)
+                on_refused = partial(self._tracker.on_refused, [task for task, _ in launches])
+                accept(on_refused, offer_ids=ids, operations=[launch], filters=_REFUSE)
             elif key in self._held:
                 continue
             else:
@@ -119,31 +117,13 @@ class OfferBook:
             self._subscription.call("DECLINE", offer_ids=ids, filters=_REFUSE)
         self._table.has_changed = True
 
-    def _agents_with_lingering_tasks(self, agents: list[AgentView]) -> set[str]:
-        """Returns the agents where a task may still run that the master no longer counts."""
-        lingering = self._table.variables.get("lingering", {})
-        found = [agent for agent in agents if agent.name in lingering]
-        offered = {pool_key(offer)[0] for offer in self._offers.values()}
-        for agent in found:
-            if agent.id in offered and agent.name not in self._checking:
-                self._checking.add(agent.name)
-                self._check(agent, time.monotonic() + _MAX_AGENT_SILENCE)
-        return {agent.id for agent in found}
-
-    def _check(self, agent: AgentView, deadline: float) -> None:
-        asked = set(self._table.variables["lingering"].get(agent.name, []))
-
-        def on_answer(running: set[str] | None) -> None:
-            if running is None:
-                running = asked if time.monotonic() < deadline else set()
-            lingering = dict(self._table.variables["lingering"])
-            ids = [each for each in lingering.pop(agent.name, []) if each not in asked - running]
-            self._table.set_variable("lingering", lingering | ({agent.name: ids} if ids else {}))
-            if ids:
-                self._loop.later(_LINGER_PAUSE, partial(self._check, agent, deadline))
-            else:
-                self._checking.remove(agent.name)
-                self._table.has_changed = True
-
-        ask = partial(still_running, task_ids=asked)
-        self._tracker.ask_agent(list(agent.address), ask, on_answer)
+    def _launch_what_fits(self, job: QueuedJob, allocation: Allocation) -> None:
+        for assignment in allocation.assign(job.job, job.pending):
+            task, info = next_task(job, assignment, self._table.variables["framework_id"])
+            self._launches[task.agent_id, role_of(job.job)].append((task, info))
+            total = assignment.agent.capacity(job.job).total
+            if not job.status.notices and (
+                notice := placement.explain_small_share(job.job, task.amounts, total)
+            ):
+                self._table.add_notice(job, notice)
+            self._table.start_task(job, task)

@@ -50,7 +50,7 @@ class QueuedJob:
     def pending(self) -> int:
         """How many tasks are yet to be launched."""
         status = self.status
-        return 0 if status.unlaunched else self.count - status.launched + len(status.again)
+        return 0 if status.unlaunched else self.count - status.launched + len(status.relaunches)
 
     @property
     def kill_outcome(self) -> Outcome | None:
@@ -64,8 +64,8 @@ class QueuedJob:
     def take_attempt(self) -> Attempt:
         """Returns the next task to launch, which is then no longer pending."""
         status, indices = self.status, self.submission.indices
-        if status.again:
-            return status.again.pop(0)
+        if status.relaunches:
+            return status.relaunches.pop(0)
         index = indices[status.launched] if indices else status.launched
         status.launched += 1
         return (status.gang_attempt or Attempt(index))._replace(task=index)
@@ -78,8 +78,8 @@ class QueuedJob:
 
     def on_withdrawn(self, task: TaskRecord) -> None:
         """Makes a task pending again, since its launch never took place."""
-        self.status.again.append(Attempt(task.index, task.attempt + 1, task.failures))
-        self.status.again.sort()
+        self.status.relaunches.append(Attempt(task.index, task.attempt + 1, task.failures))
+        self.status.relaunches.sort()
 
     def on_ended(self, task: TaskRecord, outcome: Outcome) -> str | None:
         """Records a task's outcome. Returns a notice if that leads to a retry."""
@@ -88,7 +88,7 @@ class QueuedJob:
         retry = Attempt(task.index, task.attempt + 1, task.failures + 1)
         counted = f"Retry {retry.failures} of {job.retries} follows."
         if outcome.exit_code and may_retry and not job.gang:
-            status.again.append(retry)
+            status.relaunches.append(retry)
             return f"Task {task.index} failed with exit code {outcome.exit_code}. {counted}"
         is_lower = task.index < status.failed_task and not job.gang
         if outcome.exit_code and (not status.failure or is_lower):
@@ -102,7 +102,7 @@ class QueuedJob:
     def outcome(self) -> Outcome:
         """Returns how the job has ended, once no task is live or pending."""
         status = self.status
-        has_unlaunched = status.launched < self.count or status.again
+        has_unlaunched = status.launched < self.count or status.relaunches
         found = status.failure or (status.unlaunched if has_unlaunched else None)
         if found and status.stop and status.stop.state == "killed":
             return status.stop if status.started else status.unlaunched or status.stop

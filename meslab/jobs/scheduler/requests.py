@@ -15,7 +15,14 @@ from meslab.jobs.agents import ClusterAgents, candidates, explain_no_candidate
 from meslab.jobs.scheduler.database import JobRow
 from meslab.jobs.scheduler.framework import Framework
 from meslab.jobs.scheduler.loop import Loop
-from meslab.jobs.scheduler.model import ABANDONED, KILLED, JobStatus, Outcome, Settings, Submission
+from meslab.jobs.scheduler.model import (
+    CLIENT_DIED,
+    KILLED,
+    JobStatus,
+    Outcome,
+    Settings,
+    Submission,
+)
 from meslab.jobs.scheduler.outputs import OutputStore
 from meslab.jobs.scheduler.table import JobTable
 
@@ -23,6 +30,7 @@ Replies = Iterator[Json]
 
 _MIN_ABSENCE_AT_START = 10.0  # in which the clients of a crashed scheduler connect again
 _MAX_RELEASE_WAIT = 10.0
+_FOLDERS_INTERVAL = 0.5
 
 
 class Requests:
@@ -82,7 +90,8 @@ class Requests:
             table.followers[row.id].append(follower)
             if is_owner:
                 self._owners[row.id] = events
-            return table.describe(row) | {"is_managed": row.id in table.jobs}
+                table.on_client_connected(row.id)
+            return table.describe(row) | {"is_unfinished": row.id in table.jobs}
 
         def finish(job_id: str) -> None:
             table.followers[job_id].remove(follower)
@@ -95,7 +104,7 @@ class Requests:
         try:
             on_hangup(partial(events.put, None))
             yield {"job": first}
-            while first["is_managed"] and (event := events.get()):
+            while first["is_unfinished"] and (event := events.get()):
                 if "ended" in event:
                     yield {"job": self._loop.call(lambda: table.describe(table.row(job), False))}
                     return
@@ -108,12 +117,12 @@ class Requests:
             if self._owners.get(job_id) is connection:
                 self._owners.pop(job_id, None)
                 if job := self._table.jobs.get(job_id):
-                    self._framework.stop(job, ABANDONED)
+                    self._framework.stop(job, CLIENT_DIED)
 
         if job_id not in self._table.jobs:
             self._owners.pop(job_id, None)
         else:
-            self._loop.later(max(self._framework.settings.max_absence, at_least), check)
+            self._loop.later(max(self._framework.settings.max_client_absence, at_least), check)
 
     def kill(self, jobs: list[str], outcome: list[Any] | None = None) -> Replies:
         """Starts to end the jobs, all in one step, so that none of them starts meanwhile."""
@@ -157,16 +166,13 @@ class Requests:
             if whole_lines and not chunk.endswith((b"\n", b"\r")):
                 yield {"data": b64encode(b"\n").decode()}
 
-    def folders(self, wait_while_used: list[str]) -> Replies:
-        """Yields the folders that unfinished jobs use, once one of the given ones is unused."""
-
-        def in_use() -> list[str]:
-            return list(self._table.folders)
-
-        while wait_while_used and set(wait_while_used) <= set(self._loop.call(in_use)):
-            time.sleep(0.5)
-            yield {}  # which fails once the client has gone
-        yield {"in_use": self._loop.call(in_use)}
+    def folders(self, repeat: bool) -> Replies:
+        """Yields the folders that unfinished jobs use: once, or again and again."""
+        while True:
+            yield {"in_use": self._loop.call(lambda: list(self._table.folders))}
+            if not repeat:
+                return
+            time.sleep(_FOLDERS_INTERVAL)
 
     def add_notice(self, job: str, text: str) -> Replies:
         def add() -> None:
@@ -179,8 +185,8 @@ class Requests:
         self._loop.call(add)
         yield from ()
 
-    def list_only(self, job_id: str, status: Json, summary: Json) -> Replies:
-        """Stores a job of the first format that the scheduler is not to run."""
+    def add_earlier_job(self, job_id: str, status: Json, summary: Json) -> Replies:
+        """Stores a job that an earlier release has run or is running, so that it is listed."""
 
         def add() -> None:
             row = self._table.database.find(job_id)

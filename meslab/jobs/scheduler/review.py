@@ -54,7 +54,8 @@ class WaitReview:
         """Returns the outcome for a job's pending tasks, with what they have waited for."""
         wait = self._waits.get(job.id)
         why = f": it {wait.shortage}" if wait and wait.shortage else ""
-        reason = " ".join(filter(None, [outcome.reason, f"The task never started{why}."]))
+        never = f"The {'gang' if job.count > 1 and job.job.gang else 'task'} never started{why}."
+        reason = " ".join(filter(None, [outcome.reason, never]))
         return outcome._replace(reason=reason)
 
     def _review(

@@ -6,6 +6,7 @@ Replies are {"reply": ...} any number of times, and then {"done": true} or {"err
 import json
 import socket
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 
@@ -15,6 +16,7 @@ from meslab.base.recordio import Json
 Handler = Callable[[Json, socket.socket], Iterator[Json]]
 
 MAX_REQUEST = 8 << 20
+_PAUSE = 0.1
 
 
 class Server:
@@ -25,9 +27,14 @@ class Server:
 
     def _accept(self) -> None:
         while True:
-            with suppress(OSError):
+            try:
                 self.clients.add(client := self._listener.accept()[0])
                 threading.Thread(target=self._serve, args=[client], daemon=True).start()
+            except OSError:  # out of file descriptors
+                time.sleep(_PAUSE)
+            except RuntimeError:  # out of threads
+                self.clients.remove(client)
+                client.close()
 
     def _serve(self, client: socket.socket) -> None:
         try:

@@ -2,8 +2,9 @@
 
 import queue
 import threading
+import traceback
 from collections.abc import Callable, Collection
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -62,16 +63,40 @@ class Subscription:
         """Sends a call after all earlier calls. A failure closes the subscription."""
         self._calls.put(lambda: self._scheduler.call(kind, **arguments))
 
+    def accept(self, on_refused: Callable[[str], None], **arguments: Any) -> None:
+        """Sends an ACCEPT. `on_refused` gets the reason if the master cannot parse the call."""
+
+        def send() -> None:
+            try:
+                self._scheduler.call("ACCEPT", **arguments)
+            except RefusedError as error:
+                if error.body.startswith(b"Failed to"):
+                    self._post(on_refused, error.body.decode(errors="replace").strip())
+                raise
+
+        self._calls.put(send)
+
     def add_roles(self, roles: Collection[str]) -> None:
         """Adds roles one by one, so that a role that the master refuses affects no other."""
         for role in set(roles) - self.roles:
             self.roles.add(role)
             self._calls.put(partial(self._add_role, role))
 
-    def close(self, then: Callable[[], None] = lambda: None) -> None:
-        """Stops calling the handlers. Calls `then` in the loop once all calls have been sent."""
+    def tear_down(self, then: Callable[[bool], None]) -> None:
+        """Removes the framework. `then` is called in the loop, with whether that has worked."""
+
+        def send() -> None:
+            is_done = False
+            with suppress(MeslabError):
+                self._scheduler.call("TEARDOWN")
+                is_done = True
+            self._loop.post(partial(then, is_done))
+
+        self._calls.put(send)
+
+    def close(self) -> None:
+        """Stops calling the handlers. The calls that are queued are still sent."""
         self._is_closed = True
-        self._calls.put(lambda: self._loop.post(then))
         self._calls.put(None)
 
     def _add_role(self, role: str) -> None:
@@ -106,9 +131,16 @@ class Subscription:
             raise UnreachableError("Another master answers at the cluster's port.", RESTART_HINT)
         self._post(self._handlers.on_agents, self.agents.refresh())
         self._scheduler = Scheduler(self.agents.master, self._info)
+        is_new = "id" not in self._info
         self._info = self._info | {"id": {"value": self._scheduler.framework_id}}
         threading.Thread(target=self._send, daemon=True).start()
-        self._post(self._handlers.on_subscribed, self._scheduler.framework_id, master_id)
+        self._loop.post(partial(self._announce, master_id, is_new))
+
+    def _announce(self, master_id: str, is_new: bool) -> None:
+        if not self._is_closed:
+            self._handlers.on_subscribed(self._scheduler.framework_id, master_id)
+        elif is_new:  # nobody else knows this framework's id
+            self._loop.in_thread(self._scheduler.teardown, lambda _: None)
 
     def _send(self) -> None:
         while call := self._calls.get():
@@ -116,6 +148,9 @@ class Subscription:
                 call()
             except MeslabError as error:
                 self._post(self._handlers.on_closed, UnreachableError(error.cause, error.fix))
+            except Exception as error:  # or no later call would ever be sent
+                traceback.print_exc()
+                self._post(self._handlers.on_closed, UnreachableError(f"A call failed: {error!r}."))
 
     def _post(self, handler: Callable[..., None], *arguments: object) -> None:
         self._loop.post(lambda: None if self._is_closed else handler(*arguments))

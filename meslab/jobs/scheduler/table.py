@@ -39,6 +39,8 @@ class JobTable:
         self.folders: Counter[str] = Counter()
         """How many unfinished jobs use each of the folders that clients have provided."""
         self.followers: defaultdict[str, list[Follower]] = defaultdict(list)
+        self.without_client: set[str] = set()
+        """The stored foreground runs whose clients have yet to connect again. None may start."""
         self.write_error: WriteError | None = None
         self.has_changed = False
         """Set by each change after which another task may fit."""
@@ -53,6 +55,7 @@ class JobTable:
 
     def _load(self) -> None:
         self.jobs = {row.id: QueuedJob(row, self.database) for row in self.database.unfinished()}
+        self.without_client = {job.id for job in self.jobs.values() if not job.is_detached}
         for task in self.database.live_tasks():
             self.live[task.id] = self.jobs[task.job].live[task.id] = task
         for job in sorted(self.jobs.values(), key=_RANK):
@@ -71,7 +74,8 @@ class JobTable:
             while line and line[0] is not first:
                 yield (first := line[0])
 
-        return heapq.merge(detached(), list(self._ready[False]), key=_RANK)
+        runs = [job for job in self._ready[False] if job.id not in self.without_client]
+        return heapq.merge(detached(), runs, key=_RANK)
 
     def row(self, name: str) -> JobRow:
         """Returns a job by its id, its token, or the number of a detached job."""
@@ -125,6 +129,10 @@ class JobTable:
         self.jobs[job_id] = job = QueuedJob(row, self.database)
         self._enter(job)
         return row
+
+    def on_client_connected(self, job_id: str) -> None:
+        self.has_changed |= job_id in self.without_client
+        self.without_client.discard(job_id)
 
     def set_variable(self, name: str, value: object) -> None:
         if self.variables.get(name) != value:
@@ -212,9 +220,10 @@ class JobTable:
             self.save_status(job.id, job.status)
             line = self._ready[job.is_detached]
             at = bisect.bisect_left(line, job.rank, key=_RANK)
-            line[at : at + (line[at : at + 1] == [job])] = (
-                [job] if job.pending and not job.after else []
-            )
+            if line[at : at + 1] == [job]:
+                del line[at]
+            if job.pending and not job.after:
+                line.insert(at, job)
             if not job.pending and not job.live:
                 self._end(job)
             elif job.after:

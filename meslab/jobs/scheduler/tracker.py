@@ -29,6 +29,10 @@ _KILL_MARGIN = 5.0  # the seconds after a task's grace period in which Mesos mus
 _GPU_MAX_WAIT = 30.0
 _CARDS_PAUSES = (0.1, 0.5, 2.0, 10.0)
 _UNKNOWN = "The task is lost: neither the master nor {} knows it, as after a reboot."
+_SILENT = "The task is lost: the master does not know it, and {} does not answer."
+_MAX_AGENT_SILENCE = 15.0
+# The master's own reports of a final state lack the exit code. The agent resends that in full.
+_MASTER_REPORTS = ("REASON_RECONCILIATION", "REASON_AGENT_REREGISTERED")
 
 
 class TaskTracker:
@@ -36,15 +40,17 @@ class TaskTracker:
         self._loop, self._table, self._outputs = loop, table, outputs
         self._subscription: Subscription | None = None
         self._unconfirmed: set[str] = set()  # the tasks that the master has yet to report on
+        self._forgotten: dict[str, float] = {}  # since when the master has called a task lost
+        self._not_launched: set[str] = set()  # tasks of gangs whose other tasks may have begun
         self._is_reconciling = False
-        self._ending: set[str] = set()  # the tasks whose sandbox is being read
+        self._copying: set[str] = set()  # the tasks whose sandbox is being read
         self._killed: set[str] = set()
-        self._receipts: dict[str, Json] = {}
+        self._unacknowledged: dict[str, Json] = {}
         self._gpus_busy_since = 0.0
 
     def use(self, subscription: Subscription | None) -> None:
         """Takes a new subscription, and asks the master what has happened meanwhile."""
-        self._subscription, self._receipts = subscription, {}
+        self._subscription, self._unacknowledged = subscription, {}
         if subscription:
             subscription.call("RECONCILE", tasks=[])  # this finds tasks that should not be running
             self._unconfirmed = set(self._table.live)
@@ -53,30 +59,40 @@ class TaskTracker:
 
     def acknowledge(self) -> None:
         """Acknowledges the final updates, which agents resend until the outcomes are stored."""
-        while self._subscription and self._receipts:
-            self._subscription.call("ACKNOWLEDGE", **self._receipts.popitem()[1])
+        while self._subscription and self._unacknowledged:
+            self._subscription.call("ACKNOWLEDGE", **self._unacknowledged.popitem()[1])
 
     def on_status(self, status: Json) -> None:
         task = self._table.live.get(status["task_id"]["value"])
         if status["state"] in UNFINISHED:
             self._on_unfinished(task, status)
         elif not task:
-            self._keep_receipt(status)
-        elif task.id in self._ending:
+            self._acknowledge_later(status)
+        elif task.id in self._copying:
             pass
-        elif status.get("reason") == "REASON_RECONCILIATION":
-            # Any other final state lacks the exit code, and the agent will resend it in full.
+        elif status.get("reason") in _MASTER_REPORTS:
             self._unconfirmed.add(task.id)
             self._reconcile_later()
             if status["state"] == "TASK_LOST":
-                self._keep_receipt(status)
+                self._acknowledge_later(status)
+                self._forgotten.setdefault(task.id, time.monotonic())
                 ask = partial(agent_calls.fate_of, task=replace(task))
                 self.ask_agent(task.address, ask, partial(self._on_fate, task))
         elif self._was_not_launched(status):
-            self._keep_receipt(status)
+            self._acknowledge_later(status)
             self._withdraw(task)
         else:
             self._on_final(task, status)
+
+    def on_refused(self, tasks: Collection[TaskRecord], why: str) -> None:
+        """Fails the tasks of an ACCEPT that the master cannot parse."""
+        for task in tasks:
+            if task.is_live:
+                self._end(task, Outcome("failed", 1, f"The master refused the task: {why}."))
+
+    def agents_of_forgotten_tasks(self) -> set[str]:
+        """Returns the ids of the agents that may run a task whose resources the master offers."""
+        return {self._table.live[task_id].agent_id for task_id in self._forgotten}
 
     def stop(self, job: QueuedJob, outcome: Outcome, unlaunched: Outcome | None = None) -> None:
         """Ends a job early. Its tasks get SIGTERM, and their resources are freed once they end."""
@@ -93,7 +109,9 @@ class TaskTracker:
         self._killed.update(task.id for task in tasks)
         for task in tasks:
             self.send_kill(task.id, task.agent_id)
-        self._loop.later(job.job.grace + _KILL_MARGIN, partial(self.abandon, tasks, outcome))
+        self._loop.later(
+            job.job.grace + _KILL_MARGIN, partial(self.end_unconfirmed, tasks, outcome)
+        )
 
     def send_kill(self, task_id: str, agent_id: str) -> None:
         if self._subscription:
@@ -101,17 +119,20 @@ class TaskTracker:
                 "KILL", task_id={"value": task_id}, agent_id={"value": agent_id}
             )
 
-    def abandon(self, tasks: Collection[TaskRecord], outcome: Outcome) -> None:
+    def end_unconfirmed(self, tasks: Collection[TaskRecord], outcome: Outcome) -> None:
         """Gives tasks an outcome without word from the master, and kills them through agents."""
         live = self._table.live
-        given_up = {each.id: each for each in tasks if each.id in live.keys() - self._ending}
+        given_up = {each.id: each for each in tasks if each.id in live.keys() - self._copying}
         in_use = {
             (each.agent, each.executor_id) for each in live.values() if each.id not in given_up
         }
         executors = defaultdict(set)
         for task in given_up.values():
             if (task.agent, task.executor_id) in in_use:
-                notice = "A task that shares its executor runs on until the master answers."
+                notice = (
+                    f"A task of the job may still be running on {task.agent}. "
+                    "It is killed as soon as the master answers."
+                )
                 self._table.add_notice(self._table.jobs[task.job], notice)
             else:
                 executors[tuple(task.address)].add(task.executor_id)
@@ -139,18 +160,21 @@ class TaskTracker:
 
     def _on_unfinished(self, task: TaskRecord | None, status: Json) -> None:
         if self._subscription and "uuid" in status:
-            self._subscription.call("ACKNOWLEDGE", **_receipt(status))
+            self._subscription.call("ACKNOWLEDGE", **_acknowledgement(status))
         should_end = not task or task.id in self._killed  # a kill may have come early, or been lost
         if should_end and "agent_id" in status:
             self.send_kill(status["task_id"]["value"], status["agent_id"]["value"])
         if not task:
             return
         self._unconfirmed.discard(task.id)
+        if self._forgotten.pop(task.id, None):
+            self._table.has_changed = True
         if status["state"] == "TASK_RUNNING" and task.state == "starting":
             self._gpus_busy_since, task.state = 0.0, "running"
             task.container_id = status.get("container_status", {}).get("container_id")
             self._table.save_task(task)
             self._find_cards(task, _CARDS_PAUSES)
+            self._settle_gang(self._table.jobs[task.job])
 
     def _was_not_launched(self, status: Json) -> bool:
         # Mesos offers a removed framework's GPUs at once, before its tasks have released them.
@@ -160,20 +184,37 @@ class TaskTracker:
         return status.get("reason") == "REASON_INVALID_OFFERS"
 
     def _withdraw(self, task: TaskRecord) -> None:
-        if self._table.jobs[task.job].job.gang:  # whose other tasks may have begun
-            reason = f"Mesos did not launch task {task.index} of the gang on {task.agent}."
-            self._end(task, Outcome("failed", 1, reason))
+        if (job := self._table.jobs[task.job]).job.gang:
+            self._not_launched.add(task.id)
+            self._settle_gang(job)
         else:
-            self._killed.discard(task.id)
+            self._forget(task)
             self._table.withdraw_task(task)
 
-    def _on_fate(self, task: TaskRecord, fate: agent_calls.Fate | None) -> None:
-        if task.id not in self._unconfirmed or task.id in self._ending or not task.is_live:
+    def _settle_gang(self, job: QueuedJob) -> None:
+        """Puts a gang back in its place if no task was launched, and fails it if only some were."""
+        if not (missing := [job.live[each] for each in self._not_launched if each in job.live]):
             return
+        if len(missing) == job.count:
+            for task in missing:
+                self._forget(task)
+                self._table.withdraw_task(task)
+        elif len(job.live) < job.count or any(t.state == "running" for t in job.live.values()):
+            self._not_launched -= job.live.keys()
+            for task in missing:
+                reason = f"Mesos did not launch task {task.index} of the gang on {task.agent}."
+                self._end(task, Outcome("failed", 1, reason))
+
+    def _on_fate(self, task: TaskRecord, fate: agent_calls.Fate | None) -> None:
+        if task.id not in self._unconfirmed or task.id in self._copying or not task.is_live:
+            return
+        now = time.monotonic()
         if fate == "never launched":
             self._withdraw(task)
-        elif fate != "known":
+        elif fate == "lost":
             self._end(task, Outcome("lost", 1, _UNKNOWN.format(task.agent)), is_confirmed=False)
+        elif not fate and now - self._forgotten.get(task.id, now) > _MAX_AGENT_SILENCE:
+            self._end(task, Outcome("lost", 1, _SILENT.format(task.agent)), is_confirmed=False)
 
     def _on_final(self, task: TaskRecord, status: Json) -> None:
         job = self._table.jobs[task.job]
@@ -183,10 +224,10 @@ class TaskTracker:
             outcome = job.kill_outcome or outcome
         is_confirmed = status.get("source") != "SOURCE_MASTER"
         if not is_confirmed or not (job.is_detached or self._lacks_cards(task)):
-            self._keep_receipt(status)
+            self._acknowledge_later(status)
             self._end(task, outcome, is_confirmed or status["state"] == "TASK_ERROR")
             return
-        self._ending.add(task.id)
+        self._copying.add(task.id)
         self._table.has_changed = True  # the master has freed the resources
         command = job.submission.command
         cards_file = command.cards_file if self._lacks_cards(task) else None
@@ -203,8 +244,8 @@ class TaskTracker:
             return outcome
 
         def finish(final: Outcome | None) -> None:
-            self._ending.remove(task.id)
-            self._keep_receipt(status)
+            self._copying.remove(task.id)
+            self._acknowledge_later(status)
             if job.is_detached and task.output_size is None:
                 notice = f"Some output could not be copied, and is kept only on {task.agent}."
                 self._table.add_notice(job, notice)
@@ -214,7 +255,7 @@ class TaskTracker:
 
     def _end(self, task: TaskRecord, outcome: Outcome, is_confirmed: bool = True) -> None:
         job = self._table.jobs[task.job]
-        self._killed.discard(task.id)
+        self._forget(task)
         if not is_confirmed:
             lingering = self._table.variables.get("lingering", {})
             ids = [*lingering.get(task.agent, []), task.id]
@@ -222,11 +263,17 @@ class TaskTracker:
         if hint := job.submission.command.hints.get(str(outcome.exit_code)):
             self._table.add_notice(job, hint)
         self._table.end_task(task, outcome)
+        self._settle_gang(job)
         self.kill_tasks(job)
 
-    def _keep_receipt(self, status: Json) -> None:
+    def _forget(self, task: TaskRecord) -> None:
+        self._killed.discard(task.id)
+        self._not_launched.discard(task.id)
+        self._forgotten.pop(task.id, None)
+
+    def _acknowledge_later(self, status: Json) -> None:
         if "uuid" in status:
-            self._receipts[status["uuid"]] = _receipt(status)
+            self._unacknowledged[status["uuid"]] = _acknowledgement(status)
 
     def _reconcile(self) -> None:
         self._is_reconciling = False
@@ -272,5 +319,5 @@ def _read_cards(agent: Endpoint, task: TaskRecord, name: str) -> list[str]:
     return []
 
 
-def _receipt(status: Json) -> Json:
+def _acknowledgement(status: Json) -> Json:
     return {key: status[key] for key in ("agent_id", "task_id", "uuid")}

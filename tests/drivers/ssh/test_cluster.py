@@ -115,17 +115,26 @@ def test_a_job_and_its_results_survive_a_dropped_connection(cluster, hosts):
 
 
 def test_jobs_start_on_the_masters_host_while_this_machine_is_away(cluster, hosts):
-    gate = "until [ -e /tmp/away ]; do sleep 0.1; done"
-    cluster.submit(gate, gpus=2, count=2)
+    in_agent = "docker exec $(docker ps -qf name=agent) "
+    first = cluster.submit("until [ -e /tmp/away ]; do sleep 0.1; done", gpus=2, count=2)
     job = cluster.submit("touch /tmp/started result", gpus=2, workdir=".")
-    in_agents = "for a in $(docker ps -qf name=agent); do docker exec $a {}; done"
-    with hosts["one"].refusing(OUR_ADDRESS):
-        for host in HOSTS:
-            hosts[host].sh(in_agents.format("touch /tmp/away"))
-        look = in_agents.format("ls /tmp")
-        eventually(lambda: any("started" in hosts[host].sh(look) for host in HOSTS))
-    eventually(Path("result").exists)
+    try:
+        with hosts["one"].refusing(OUR_ADDRESS):
+            hosts["two"].sh(in_agent + "touch /tmp/away")
+            eventually(lambda: "started" in hosts["two"].sh(in_agent + "ls /tmp"))
+        eventually(Path("result").exists)
+    finally:
+        cluster.kill_jobs([first.id])
     assert cluster.job(job.id).state == "finished"
+
+
+def test_a_jobs_results_come_back_while_an_earlier_job_with_a_folder_runs(cluster):
+    earlier = cluster.submit("sleep 600", workdir=".")
+    try:
+        cluster.submit("touch result", workdir=".")
+        eventually(Path("result").exists)
+    finally:
+        cluster.kill_jobs([earlier.id])
 
 
 def test_a_tunnel_process_of_the_release_before_the_queue_is_replaced(cluster, home):
