@@ -75,7 +75,7 @@ def wait(
             say(f"{job.id}: {text}")
         if job.exit_code:
             why = f" {job.reason}" if job.reason else ""
-            say(f"{job.id} is {job.state}, with exit code {job.exit_code}.{why}")
+            say(f"{job.id} ended as {job.state}, with exit code {job.exit_code}.{why}")
     if as_json:
         show_json([asdict(job) for job in ended])
     raise Exit(next((job.exit_code for job in ended if job.exit_code), 0))

@@ -8,18 +8,18 @@ from importlib.util import find_spec
 import pytest
 
 from tests.support.cli import meslab_cli
-from tests.support.engine import CHECKOUT
+from tests.support.engine import CHECKOUT, unavailable
 
 SPEC = {"count": 2, "resources": "cpus:2;mem:2048;gpus:1", "cards": False}
 
 
 @pytest.fixture
 def python():
-    """A Python that has PyTorch. That is a large download, so even CI may skip it."""
+    """A Python that has PyTorch."""
     if given := os.environ.get("MESLAB_TEST_TORCH_PYTHON"):
         return given
     if not find_spec("torch"):
-        pytest.skip("PyTorch is not installed, and MESLAB_TEST_TORCH_PYTHON names no Python")
+        unavailable("PyTorch is not installed, and MESLAB_TEST_TORCH_PYTHON names no Python")
     return sys.executable
 
 

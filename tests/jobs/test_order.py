@@ -1,6 +1,9 @@
 """Who gets the resources, on a real master and agent."""
 
+import shutil
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -201,3 +204,12 @@ def test_whole_numbers_may_be_floats(cluster):
 def test_text_that_has_no_encoding_is_refused(cluster):
     with pytest.raises(meslab.InputError, match=r"cannot hold '\\ud800'"):
         cluster.submit(["echo", "\ud800"])
+
+
+def test_two_installations_of_meslab_share_a_cluster(cluster, tmp_path):
+    shutil.copytree(Path(meslab.__file__).parent, tmp_path / "other/meslab")
+    first = cluster.submit(gated("first"))
+    await_start("first")
+    submit = [sys.executable, "-m", "meslab", "run", "--name", cluster.name, "-d", "true"]
+    job_id = subprocess.check_output(submit, cwd=tmp_path / "other", text=True).strip()
+    assert (cluster.wait(job_id, 30).exit_code, cluster.job(first.id).state) == (0, "running")

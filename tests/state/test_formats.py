@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from unittest.mock import ANY
@@ -15,6 +17,12 @@ from meslab.drivers.hosts.hosts_file import HostsFile
 from meslab.drivers.vm.driver import VmDriver
 from meslab.jobs.folder_format import JobFolder
 from meslab.jobs.job import Job
+from meslab.jobs.records import snapshot_of
+from meslab.jobs.request import Request
+from meslab.jobs.scheduler.database import Database
+from meslab.jobs.scheduler.model import Settings
+from meslab.jobs.scheduler.outputs import OutputStore
+from meslab.jobs.scheduler.table import JobTable
 from meslab.lifecycle import planning
 from meslab.lifecycle.down import remove_cluster
 from meslab.lifecycle.jobs import stop_queue
@@ -126,6 +134,27 @@ def test_a_version_1_job_opens_whole(state_file):
     stored = json.loads((V1 / "jobs/job-1/job.json").read_text())["job"]
     assert asdict(Job(**stored)).items() >= stored.items()
     assert cluster.wait("1").tasks == [meslab.JobTask(0, "failed", 3)]
+
+
+def test_a_version_1_queue_opens_whole_and_a_newer_one_is_refused(tmp_path):
+    shutil.copytree(V1 / "queue/output", tmp_path / "output")
+    with closing(sqlite3.connect(tmp_path / "queue.sqlite")) as sql:
+        sql.executescript((V1 / "queue/queue.sql").read_text())
+    with closing(Database(tmp_path)) as database:
+        table = JobTable(database)
+        ended = snapshot_of(table.describe(table.row("1")))
+        assert (ended.state, ended.label, ended.user) == ("failed", "lr 0.1", "ada")
+        assert [task.exit_code for task in ended.tasks] == [0, 1]
+        assert list(OutputStore(tmp_path).read("job-1", 1, 1)) == [b"task 1\n"]
+        running, queued = table.jobs["job-2"], table.jobs["job-3"]
+        assert [task.agent for task in running.live.values()] == ["agent-1"]
+        assert Request.from_json(running.submission.request).job.env == {"RATE": "0.1"}
+        assert (queued.job.gang, queued.after, queued.pending) == (True, ("job-2",), 2)
+        assert Settings(**table.variables["settings"]).plan.master.address == ("127.0.0.1", 5100)
+    with closing(sqlite3.connect(tmp_path / "queue.sqlite")) as sql:
+        sql.execute("PRAGMA user_version = 99")
+    with pytest.raises(meslab.MeslabError, match="was made by a newer meslab"):
+        Database(tmp_path)
 
 
 @pytest.mark.parametrize(

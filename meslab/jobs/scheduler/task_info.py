@@ -2,6 +2,7 @@
 
 import json
 import time
+import zlib
 from base64 import b64encode
 
 from meslab.base.recordio import Json
@@ -30,11 +31,18 @@ def next_task(job: QueuedJob, assignment: Assignment, framework_id: str) -> tupl
         cards=cards.split(",") if cards else [],
         started=time.time(),
     )
-    # Foreground runs have a dispatcher of their own, which is killed if the master is lost.
-    dispatcher = f"{DISPATCHER}-{'jobs' if job.is_detached else 'runs'}"
-    task.executor_id = dispatcher if job.submission.command.dispatcher else task.id
+    task.executor_id = _dispatcher_id(job) or task.id
     task.sandbox = sandbox_of(framework_id, task.executor_id, task.id)
     return task, _task_info(job, task, assignment)
+
+
+def _dispatcher_id(job: QueuedJob) -> str | None:
+    if not (command := job.submission.command.dispatcher):
+        return None
+    # Foreground runs have a dispatcher of their own, which is killed if the master is lost.
+    kind = "jobs" if job.is_detached else "runs"
+    # Mesos refuses one id for two commands, and each installation of meslab has its own command.
+    return f"{DISPATCHER}-{kind}-{zlib.crc32(json.dumps(command).encode()):08x}"
 
 
 def _task_info(queued: QueuedJob, task: TaskRecord, assignment: Assignment) -> Json:
