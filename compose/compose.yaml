@@ -14,7 +14,6 @@ services:
     - --allocation_interval=50ms
     - --agent_ping_timeout=2secs
     - --max_agent_ping_timeouts=5
-    - --offer_timeout=10secs
     hostname: master.localhost
     volumes:
     - master:/var/lib/meslab/master

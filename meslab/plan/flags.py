@@ -12,8 +12,6 @@ MASTER_DEFAULTS = {
     # A silent agent is lost, and agents rejoin a restarted master, in 10 s instead of 75.
     "agent_ping_timeout": "2secs",
     "max_agent_ping_timeouts": "5",
-    # Otherwise one suspended framework keeps its offers, and all others wait for ever.
-    "offer_timeout": "10secs",
 }
 
 # A silent agent is lost within 4 s. Mesos takes no shorter time between pings.
