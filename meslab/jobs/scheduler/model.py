@@ -40,7 +40,9 @@ class Settings:
         return {node.name for node in self.plan.masters}
 
     def url(self, address: tuple[str, int]) -> str:
-        return f"http://{self.addresses.get(address[0], LOOPBACK)}:{address[1]}"
+        host, port = address
+        local = host if host.startswith("127.") else LOOPBACK  # embedded agents have their own
+        return f"http://{self.addresses.get(host, local)}:{port}"
 
 
 @dataclass(frozen=True)
