@@ -20,7 +20,7 @@ from meslab.plan import flags, services
 
 _OPTIONS = "--driver", "docker", "--gpu-mode", "virtual", "--resources", bare.RESOURCES
 _COMPOSE = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
-_TUNED = {*flags.MASTER_DEFAULTS, "registration_backoff_factor"}
+_TUNED = {*flags.MASTER_DEFAULTS, *flags.LOCAL_PINGS, "registration_backoff_factor"}
 _TUNED_MARATHON = ("min_revive_offers_interval", "decline_offer_duration", "launch_tokens")
 _APP = {"id": "/app", "cmd": "sleep 600", "cpus": 0.1, "mem": 64, "gpus": 1}
 

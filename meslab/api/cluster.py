@@ -214,7 +214,11 @@ class Cluster:
 
     def env(self) -> dict[str, str]:
         """Returns the environment variables that point Mesos's tools and frameworks here."""
+        from meslab.state.hostnames import HOSTNAME_FIX, hostname_problem
+
         url, marathon = self.master_url, self.marathon_url
+        if problem := hostname_problem(self._record.plan):
+            self._reporter.note(f"{problem} {HOSTNAME_FIX}")
         return {
             "MESOS_MASTER": url.partition("://")[2],
             "MESOS_MASTER_URL": url,

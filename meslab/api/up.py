@@ -27,6 +27,7 @@ def up(
     marathon: bool | None = None,
     retain: bool = False,
     quick_faults: bool | None = None,
+    ip_hostnames: bool | None = None,
     hosts: Sequence[str] | None = None,
     yes: bool = False,
 ) -> Cluster:
@@ -39,7 +40,7 @@ def up(
         **{"name": name, "driver": driver, "masters": masters, "marathon": marathon},
         **{"agents": agents, "gpus": gpus, "gpu_mode": gpu_mode, "share": share},
         **{"resources": resources, "attributes": attributes, "hosts": hosts},
-        "quick_faults": quick_faults,
+        **{"quick_faults": quick_faults, "ip_hostnames": ip_hostnames},
     }
     reporter = Reporter()
     reporter.agrees = yes

@@ -26,6 +26,7 @@ def up(
     masters: options.Masters = None,
     no_marathon: options.NoMarathon = False,
     quick_faults: options.QuickFaults = False,
+    ip_hostnames: options.IpHostnames = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and start nothing.")] = False,
     retain: Annotated[bool, Option("--retain", help="Keep a cluster that fails to start.")] = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Answer yes to every question.")] = False,

@@ -58,6 +58,9 @@ Attributes = Annotated[
 ]
 Masters = Annotated[int | None, Option(help="How many masters. Default: 1.")]
 QuickFaults = Annotated[bool, Option("--quick-faults", help="Detect a lost agent within 5 s.")]
+IpHostnames = Annotated[
+    bool, Option("--ip-hostnames", help="Use agents' IP addresses as their host names in offers.")
+]
 NoMarathon = Annotated[bool, Option("--no-marathon", help="Do not start Marathon.")]
 
 
@@ -77,7 +80,8 @@ def spec_from(given: dict[str, Any]) -> "Spec":
     options = {key: given[key] for key in plain}
     for repeatable in "resources", "attributes", "hosts":
         options[repeatable] = "\n".join(given[repeatable]) if given[repeatable] else None
-    options["quick_faults"] = given["quick_faults"] or None
+    for switch in "quick_faults", "ip_hostnames":
+        options[switch] = given.get(switch) or None
     options["marathon"] = False if given["no_marathon"] else None
     return load_spec(spec_file(given["file"]), options, TerminalReporter().warn)
 

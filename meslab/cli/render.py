@@ -36,6 +36,7 @@ def render(
     masters: options.Masters = None,
     no_marathon: options.NoMarathon = False,
     quick_faults: options.QuickFaults = False,
+    ip_hostnames: options.IpHostnames = False,
     output: Annotated[
         Path | None, typer.Option(help="For compose: the folder for the compose and image files.")
     ] = None,

@@ -8,6 +8,7 @@ from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 from meslab.base.waiting import attempts
 from meslab.clients.endpoint import Endpoint
+from meslab.plan.model import NAME_ATTRIBUTE
 from meslab.spec.resource import Resource
 from meslab.spec.resource_json import from_json
 
@@ -19,7 +20,7 @@ _REREGISTER_SECONDS = 10.0
 @dataclass(frozen=True)
 class RegisteredAgent:
     id: str
-    address: tuple[str, int]
+    address: tuple[str, int]  # as in the plan
     active: bool
     total: list[Resource]
     used: list[Resource]
@@ -65,5 +66,6 @@ def _agent(entry: Json) -> RegisteredAgent:
         [from_json(resource) for resource in entry.get(f"{kind}_resources", [])]
         for kind in ("total", "allocated")
     )
-    address = info["hostname"], info["port"]
+    texts = {a["name"]: a["text"]["value"] for a in info.get("attributes", []) if "text" in a}
+    address = texts.get(NAME_ATTRIBUTE, info["hostname"]), info["port"]
     return RegisteredAgent(info["id"]["value"], address, entry["active"], total, used)

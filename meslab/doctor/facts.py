@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from meslab.base.errors import MeslabError
+from meslab.clients.offer_holders import OfferHolder
 from meslab.drivers.engine.products import Product
 from meslab.drivers.optional import CloudAccount
 from meslab.plan.facts import Capabilities
@@ -90,6 +91,7 @@ class FrameworkView:
     name: str
     capabilities: tuple[str, ...]
     gpus: float  # allocated to its tasks
+    has_offers: bool = False
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,9 @@ class Facts:
     cluster: ClusterView | MeslabError | None = None
     lima: Lima | MeslabError | None = None
     aws: CloudAccount | MeslabError | None = None
+    offer_holders: list[OfferHolder] | MeslabError | None = None
+    """The frameworks that keep offers. The master is asked only if a framework has an offer."""
+    hostname_problem: str | None = None
 
     @property
     def driver(self) -> str | None:

@@ -35,6 +35,8 @@ CHECKS: Checks = {
     "agent-flags": cluster.agent_flags,
     "master-view": cluster.master_view,
     "offers": cluster.offers,
+    "held-offers": cluster.held_offers,
+    "hostnames": cluster.hostnames,
 }
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from meslab.base.errors import MeslabError
 from meslab.plan.facts import Ports
+from meslab.plan.model import PlannedNode
 from meslab.plan.ports import block_candidates, daemon_candidates, usual_marathon_port
 from meslab.spec.values import Ranges
 
@@ -23,12 +24,22 @@ _AIRPLAY = Ranges(((5000, 5000), (7000, 7000)))
 """macOS listens on these whenever AirPlay Receiver is on, as it is by default."""
 
 
-def is_free(port: int) -> bool:
+def is_free(port: int, address: str = LOOPBACK) -> bool:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as Mesos binds
-        if not _binds(probe, port):
+        if not _binds(probe, port, address):
             return False
     return sys.platform != "darwin" or not _has_wildcard_listener(port)
+
+
+def is_free_everywhere(port: int) -> bool:
+    """Returns whether the port is also free on the other addresses, such as embedded agents'."""
+    return is_free(port, "0.0.0.0" if sys.platform == "linux" else LOOPBACK)
+
+
+def can_listen(node: PlannedNode) -> bool:
+    """Returns whether the port of a node's daemon is free on this machine."""
+    return is_free(node.address[1], LOOPBACK if node.container else node.address[0])
 
 
 def held_by_macos(ports: Ranges) -> list[int]:
@@ -55,7 +66,8 @@ def claim_ports(spec: Spec, reserved: Ranges, counts: tuple[int, int]) -> Iterat
                 return False
             with ExitStack() as attempt:
                 marker = attempt.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-                if not _binds(marker, first) or not all(map(is_free, range(first, last + 1))):
+                are_free = map(is_free_everywhere, range(first, last + 1))
+                if not _binds(marker, first) or not all(are_free):
                     return False
                 claims.push(attempt.pop_all())
             return True
@@ -87,9 +99,9 @@ def _has_wildcard_listener(port: int) -> bool:
     return False
 
 
-def _binds(probe: socket.socket, port: int) -> bool:
+def _binds(probe: socket.socket, port: int, address: str = LOOPBACK) -> bool:
     try:
-        probe.bind((LOOPBACK, port))
+        probe.bind((address, port))
     except OSError:
         return False
     return True

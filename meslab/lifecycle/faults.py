@@ -9,7 +9,7 @@ from meslab.base.reporter import Reporter
 from meslab.clients.leader import ELECTION_SECONDS, Leader
 from meslab.clients.master import registered_agents
 from meslab.drivers.interface import Driver, Fault
-from meslab.drivers.loopback import is_free
+from meslab.drivers.loopback import can_listen
 from meslab.drivers.registry import open_driver
 from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.model import Plan, PlannedNode
@@ -122,7 +122,8 @@ def faults_of(cluster: str, reporter: Reporter) -> Iterator[Faults]:
 def check_ports(nodes: Sequence[PlannedNode], cluster: str) -> None:
     for node in nodes:
         # A remote node's local port is held by its own tunnel.
-        if not node.host and not is_free(port := node.address[1]):
+        if not node.host and not can_listen(node):
+            port = node.address[1]
             raise MeslabError(
                 f"{node.name} cannot restart, because another program has taken its port {port}.",
                 f"End that program, or run `meslab down --name {cluster}` and start afresh.",

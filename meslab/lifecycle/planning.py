@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from meslab.drivers.loopback import claim_ports, is_free
+from meslab.drivers.loopback import can_listen, claim_ports
 from meslab.lifecycle.target import Target
 from meslab.plan.build import build_plan
 from meslab.plan.facts import HostFacts, Hosts, Ports
@@ -74,6 +74,4 @@ def _still_fits(plan: Plan, host: HostFacts) -> bool:
         f"{node_folder(host, plan.master.name)}/"
     )
     has_real_gpus = any(node.cards for node in plan.agents)
-    return (
-        same_folder and not has_real_gpus and all(is_free(node.address[1]) for node in plan.nodes)
-    )
+    return same_folder and not has_real_gpus and all(map(can_listen, plan.nodes))

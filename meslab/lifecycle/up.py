@@ -7,7 +7,7 @@ from dataclasses import replace
 from meslab.base.errors import DeclinedError, MeslabError
 from meslab.base.reporter import Reporter
 from meslab.drivers.interface import Driver
-from meslab.drivers.loopback import is_free
+from meslab.drivers.loopback import can_listen
 from meslab.drivers.optional import Billed, RemoteHosts
 from meslab.lifecycle.faults import Faults, check_ports
 from meslab.lifecycle.jobs import resume_queue
@@ -155,7 +155,8 @@ def _rolling_back(
         if not isinstance(error, MeslabError):
             raise
         for node in plan.nodes if not store.read() else ():
-            if not node.host and not is_free(port := node.address[1]):
+            if not node.host and not can_listen(node):
+                port = node.address[1]
                 cause = f"Another program took the port {port} before {node.name} could bind it."
                 raise PortTakenError(cause, f"Run `meslab up` again. {outcome}") from error
         raise _with_outcome(error, outcome) from error

@@ -1,7 +1,7 @@
 """Plans one agent, for a new cluster or to add to a running cluster."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from meslab.base.errors import InputError
@@ -11,7 +11,7 @@ from meslab.plan.extensions import discovered_part, extension_flags
 from meslab.plan.facts import Discovered, HostFacts, Ports
 from meslab.plan.gpus import CARDS_RESOURCE, AgentGpus, assign_gpus, card_attributes
 from meslab.plan.isolation import containerizer_flags, isolation_flags
-from meslab.plan.model import Plan, PlannedNode
+from meslab.plan.model import NAME_ATTRIBUTE, Plan, PlannedNode, hostname
 from meslab.plan.placement import cards_text, needs_exclusive_cards
 from meslab.plan.ports import all_ports, check_no_port_twice, part_for_agent, task_ports
 from meslab.plan.sizing import default_sizes, with_minimum_for
@@ -42,6 +42,17 @@ def host_share(
     return HostShare(assigned, sizes | {"gpus": float(gpus)}, discovered)
 
 
+def own_addresses(taken: Sequence[PlannedNode] = ()) -> Iterator[str]:
+    """Yields loopback addresses for agents that are plain processes, except those of `taken`.
+
+    Mesos knows a machine by its host name and address, so each agent needs its own. All of
+    127.0.0.0/8 is loopback on Linux, and an address as a host name needs no resolver.
+    """
+    used = {node.flags.get("ip") for node in taken}
+    addresses = (f"127.1.0.{number}" for number in range(1, MAX_AGENTS + 1))
+    return (address for address in addresses if address not in used)
+
+
 def agent_node(
     spec: Spec,
     group: AgentGroup,
@@ -60,9 +71,10 @@ def agent_node(
         resources += _named_cards(group, assigned)
     open_devices = [*filter(None, [assigned.shared_device]), *group.devices]
     warn_once: Warn = warn if index == 0 else lambda again: None
-    attributes = _attributes(spec, group, share, host)
+    ip_hostname = spec.ip_hostnames and host.uses_containers
+    attributes = _attributes(spec, group, share, host, hostname(name) if ip_hostname else None)
     isolation = isolation_flags(host, group, assigned, warn_once)
-    fixed = flags.placement_flags(host, name, ports.daemons[0]) | {
+    fixed = flags.placement_flags(host, name, ports.daemons[0], ip_hostname) | {
         "master": masters.leader_address,
         "resources": format_resources(resources),
         "attributes": attributes,
@@ -106,6 +118,8 @@ def plan_agent(
     others = [each.gpus or 0 for each in spec.agents for _ in range(each.count or 0)]
     minors = {n for node in plan.agents if node.container for n in virtual_minors(node.container)}
     share = host_share(host, group, 0, next(assign_gpus([group], host, minors)), others or [gpus])
+    if not host.uses_containers:
+        host = replace(host, address=next(own_addresses(plan.agents)))
     node = agent_node(spec, group, 0, name, host, share, plan, ports, warn)
     offered, fix = task_ports(Plan((node,))), "Choose other ports with --resources."
     if both := offered & task_ports(plan):
@@ -139,7 +153,9 @@ def _named_cards(group: AgentGroup, assigned: AgentGpus) -> list[Resource]:
     return [Resource(CARDS_RESOURCE, Items(names), "*" if "default_role" in group.flags else None)]
 
 
-def _attributes(spec: Spec, group: AgentGroup, share: HostShare, host: HostFacts) -> str:
+def _attributes(
+    spec: Spec, group: AgentGroup, share: HostShare, host: HostFacts, name: str | None
+) -> str:
     """Returns --attributes. The spec overrides the discovery script, which overrides meslab."""
     attributes = parse_attributes(group.attributes)
     for more in (
@@ -149,6 +165,7 @@ def _attributes(spec: Spec, group: AgentGroup, share: HostShare, host: HostFacts
     ):
         attributes += [each for each in more if each.name not in dict(attributes)]
     mode = "shared" if share.assigned.shared_device else group.gpu_mode
+    attributes += [Attribute(NAME_ATTRIBUTE, name)] if name else []
     return format_attributes([*attributes, Attribute("gpu_mode", mode)])
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from meslab.base.errors import InputError
 from meslab.plan import flags, services
-from meslab.plan.agent import HostShare, agent_node, host_share
+from meslab.plan.agent import HostShare, agent_node, host_share, own_addresses
 from meslab.plan.container import on_host_networks, plain_container
 from meslab.plan.facts import HostFacts, Hosts, Ports
 from meslab.plan.gpus import assign_gpus
@@ -53,8 +53,7 @@ def _masters(
     spec: Spec, hosts: Hosts, ports: Iterator[int], zookeeper: PlannedNode | None
 ) -> list[PlannedNode]:
     """Plans the masters. A single master does not use ZooKeeper, and so does not wait for it."""
-    shared, defaults = {}, {"cluster": spec.name} | flags.MASTER_DEFAULTS
-    defaults |= flags.QUICK_FAULTS if spec.quick_faults else {}
+    shared, defaults = {}, flags.master_defaults(spec)
     in_container = any(host.uses_containers for host in hosts.values())
     if zookeeper and spec.masters > 1:
         shared = {
@@ -82,6 +81,7 @@ def _agents(
     warn: Warn,
 ) -> Iterator[PlannedNode]:
     shares = {host_name: _shares(spec, host_name, host) for host_name, host in hosts.items()}
+    addresses = own_addresses()
     for group in spec.agents:
         if (group.count or 0) > 1 and any(each.value for each in group.given("ports")):
             why = "each port leads to one agent" if group.hosts else "they share a host"
@@ -90,7 +90,8 @@ def _agents(
             host_name = None if None in hosts else group.hosts[index]
             name, share = f"{group.name}-{index + 1}", next(shares[host_name])
             taken = Ports((next(ports),), () if group.given("ports") else (next(blocks),))
-            host = hosts[host_name]
+            if not (host := hosts[host_name]).uses_containers:
+                host = replace(host, address=next(addresses))
             node = agent_node(spec, group, index, name, host, share, masters, taken, warn)
             yield replace(node, host=host_name)
 

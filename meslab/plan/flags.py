@@ -1,21 +1,30 @@
 """Chooses the flags of masters and agents, and merges them with the user's flags."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from meslab.base.errors import InputError
 from meslab.plan.container import NODES_FOLDER
 from meslab.plan.facts import HostFacts
 from meslab.plan.model import hostname
+from meslab.spec.durations import seconds
+
+if TYPE_CHECKING:
+    from meslab.spec.model import Spec
 
 MASTER_DEFAULTS = {
     # A stock master hides GPU agents from frameworks that lack the GPU_RESOURCES capability.
     "filter_gpu_resources": "false",
     "allocation_interval": "50ms",
-    # A silent agent is lost, and agents rejoin a restarted master, in 10 s instead of 75.
-    "agent_ping_timeout": "2secs",
-    "max_agent_ping_timeouts": "5",
 }
 
+# Agents rejoin a restarted master, and a silent agent is lost, in 10 s instead of 75. Remote hosts
+# keep Mesos's times, since a network can be silent for that long.
+LOCAL_PINGS = {"agent_ping_timeout": "2secs", "max_agent_ping_timeouts": "5"}
 # A silent agent is lost within 4 s. Mesos takes no shorter time between pings.
-QUICK_FAULTS = {"agent_ping_timeout": "1secs", "max_agent_ping_timeouts": "3"}
+_QUICK_FAULTS = {"agent_ping_timeout": "1secs", "max_agent_ping_timeouts": "3"}
+_STOCK_PING_PAUSE, _STOCK_PING_COUNT = 15.0, 5
 
 _AGENT_DEFAULTS = {
     "registration_backoff_factor": "20ms",
@@ -45,12 +54,16 @@ _NEED_CREDENTIALS = ("authenticate_http_readonly", "authenticate_http_readwrite"
 _HIDE_MARATHON = ("http_credentials", "disable_http", "http_address")
 
 
-def placement_flags(host: HostFacts, name: str, port: int) -> dict[str, str]:
+def placement_flags(
+    host: HostFacts, name: str, port: int, ip_hostname: bool = False
+) -> dict[str, str]:
     """Returns the flags that say where a daemon listens and keeps its state."""
-    if host.uses_containers:
-        address = {"hostname": hostname(name)}
-    else:
+    if not host.uses_containers:
         address = {"ip": str(host.address), "hostname": str(host.address)}
+    elif ip_hostname:  # only the engine knows the address, so Mesos is left to find it
+        address = {"hostname_lookup": "false"}
+    else:
+        address = {"hostname": hostname(name)}
     return address | {"port": str(port), "work_dir": f"{node_folder(host, name)}/work"}
 
 
@@ -66,6 +79,18 @@ def agent_host_flags(host: HostFacts, name: str) -> dict[str, str]:
     if host.process_folders:
         return flags | {"launcher_dir": host.process_folders.programs, "switch_user": "false"}
     return flags | {"docker_store_dir": f"{folder}/images", "systemd_enable_support": "false"}
+
+
+def master_defaults(spec: Spec) -> dict[str, str]:
+    pings = _QUICK_FAULTS if spec.quick_faults else {} if spec.has_remote_hosts else LOCAL_PINGS
+    return {"cluster": spec.name} | MASTER_DEFAULTS | pings
+
+
+def ping_seconds(master: dict[str, str]) -> float:
+    """Returns how long a master with these flags and its agents take to miss each other."""
+    pause = seconds(master.get("agent_ping_timeout", "")) or _STOCK_PING_PAUSE
+    count = master.get("max_agent_ping_timeouts", "")
+    return pause * (int(count) if count.isdecimal() else _STOCK_PING_COUNT)
 
 
 def agent_defaults(host: HostFacts) -> dict[str, str]:
@@ -87,7 +112,7 @@ def combine(
             raise InputError(
                 f"{name!r} does not go under 'flags'.", f"Use the group's own key {name!r}."
             )
-        if fixed.get(name, value) != value:
+        if fixed.get(name, value) != value or (name == "hostname" and name not in fixed):
             raise InputError(
                 f"meslab sets the {role}'s flag {name!r} itself, so it cannot be {value!r}.",
                 "Take the flag out of the spec. `meslab render plan` shows its value.",

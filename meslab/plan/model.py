@@ -11,6 +11,8 @@ from meslab.spec.resource import Resource
 from meslab.spec.resources import parse_resources
 from meslab.spec.values import Items
 
+NAME_ATTRIBUTE = "meslab_hostname"
+"""The attribute that has NAME.localhost, on an agent that gives Mesos its IP address instead."""
 _PORT_FLAGS = {"zookeeper": "clientPort", "marathon": "http_port"}
 
 

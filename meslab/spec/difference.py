@@ -10,7 +10,8 @@ from meslab.spec.model import Spec
 # Every `up` applies these keys again, and they do not change the nodes.
 _REAPPLIED_KEYS = re.compile(r"(ec2\.(ttl|ssh_from)|images\.spark)\b")
 _NODE_FLAG_KEYS = re.compile(
-    r"(agents\[\d+]\.(resources|attributes|flags|gpus|discover|devices|modules)|\w+_flags|quick_faults)\b"
+    r"(agents\[\d+]\.(resources|attributes|flags|gpus|discover|devices|modules)"
+    r"|\w+_flags|quick_faults|ip_hostnames)\b"
 )
 
 

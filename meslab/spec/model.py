@@ -131,6 +131,7 @@ class Spec(Section):
     marathon: Boolean | None = None
     agents: list[AgentGroup] = Field(default_factory=lambda: [AgentGroup()])
     quick_faults: Boolean = False
+    ip_hostnames: Boolean = False
     master_flags: Flags = {}
     marathon_flags: Flags = {}
     images: Images = Images()
@@ -183,10 +184,11 @@ class Spec(Section):
         return self.driver in REMOTE_DRIVERS
 
     def with_unset_keys_from(self, started: "Spec") -> "Spec":
-        """Returns a copy whose unset hosts, quick_faults and marathon come from `started`."""
+        """Returns a copy in which the keys below come from `started` if they are unset."""
         is_unset = {
             "hosts": not self.hosts,
             "quick_faults": "quick_faults" not in self.model_fields_set,
+            "ip_hostnames": "ip_hostnames" not in self.model_fields_set,
             "marathon": self.marathon is None,
         }
         kept = {key: getattr(started, key) for key in is_unset if is_unset[key]}

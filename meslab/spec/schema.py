@@ -21,6 +21,7 @@ _DESCRIPTIONS = {
         "marathon": "Whether to run Marathon. By default, wherever the driver has it.",
         "agents": "A number of agents, a group, or a list of groups.",
         "quick_faults": "Whether the master marks a silent agent unreachable within 5 s.",
+        "ip_hostnames": "Whether each agent's host name in offers is its IP address.",
         "master_flags": "Mesos flags for the masters, without their dashes.",
         "marathon_flags": "Marathon's flags, without their dashes.",
         "images": "The container images that the cluster uses.",

@@ -12,11 +12,13 @@ from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
 from meslab.clients.master import RegisteredAgent, is_subscribed, registered_agents
 from meslab.drivers.interface import Driver
+from meslab.plan.flags import ping_seconds
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.resource import first_difference
 
 _MAX_WAIT = 60.0  # seconds in which no further node becomes ready
 _MARATHON_MAX_WAIT = 300.0  # Marathon may run under emulation
+_LONG_REJOIN = 15.0
 _POLL, _SLOW_POLL = 0.01, 0.1
 _EXCERPT_LINES = 8
 _TAIL_BYTES = 262_144
@@ -33,6 +35,13 @@ def wait_until_usable(
     Nodes other than those just `started` may exit and be restarted, as when ZooKeeper returns.
     """
     names = [node.name for node in plan.nodes]
+    # An agent looks for a restarted master only when it has missed the pings of the last one,
+    # which may have had Mesos's default times.
+    rejoin = ping_seconds(plan.master.flags)
+    max_rejoin = max(rejoin, ping_seconds({}))
+    old_agents = [node for node in plan.agents if node not in started]
+    if old_agents and plan.master in started and not plan.masters[1:] and rejoin > _LONG_REJOIN:
+        reporter.note(f"The agents take up to {rejoin:g} s to rejoin a restarted master.")
     with closing(Leader(plan, names, driver.url, max_wait=0)) as master:
         fewest, progress_at = len(plan.nodes) + 1, 0.0
         while True:
@@ -50,6 +59,7 @@ def wait_until_usable(
                 if only_marathon:
                     reporter.note("Mesos is ready. Waiting for Marathon.")
             max_wait = _MARATHON_MAX_WAIT if only_marathon else _MAX_WAIT
+            max_wait += max_rejoin if unready[0] in old_agents else 0
             if time.monotonic() > progress_at + max_wait:
                 what = f"{unready[0].name} is running, but was not ready after {max_wait:g} s."
                 raise _failure(what, unready[0], driver, "`meslab down` ends a node that hangs.")

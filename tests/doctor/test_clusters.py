@@ -1,7 +1,10 @@
 """The checks of a cluster, on a table of what its daemons might say."""
 
+from dataclasses import replace
+
 import pytest
 
+from meslab.clients.offer_holders import OfferHolder
 from meslab.doctor.facts import ClusterView, Facts, FrameworkView
 from meslab.spec.resources import parse_resources
 from meslab.state.status import AgentStatus, MasterStatus, Status
@@ -79,6 +82,18 @@ CLUSTERS = {
     "the stock filter, and a framework that it starves": (
         cluster(stock=True, frameworks=(RUN, SPARK)),
         {"offers": "fail such as spark."},
+    ),
+    "offers that the queue saves up": (
+        replace(cluster(), offer_holders=[OfferHolder("f-1", "meslab-run", ("S1",))]),
+        {"held-offers": "ok No framework", "hostnames": "ok resolves"},
+    ),
+    "a framework that keeps offers": (
+        replace(cluster(), offer_holders=[OfferHolder("f-1", "spark", ("S1",))]),
+        {"held-offers": "warn the framework 'spark' (f-1) keeps offers of S1."},
+    ),
+    "names that do not resolve": (
+        replace(cluster(), hostname_problem="No name resolves."),
+        {"hostnames": "warn --ip-hostnames"},
     ),
     "a dead agent": (
         cluster(second="stopped"),

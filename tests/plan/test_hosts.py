@@ -85,9 +85,15 @@ def test_what_the_hosts_cannot_give_is_refused(cards, group, message):
         plan_for(cards, {"agents": group})
 
 
+@pytest.mark.parametrize(("quick", "pings"), [(False, [None, None]), (True, ["1secs", "3"])])
+def test_hosts_keep_mesoss_ping_times_unless_faults_are_to_be_quick(quick, pings):
+    flags = plan_for([0], quick_faults=quick).master.flags
+    assert [flags.get("agent_ping_timeout"), flags.get("max_agent_ping_timeouts")] == pings
+
+
 def test_flags_differ_from_a_laptops_only_in_addresses_and_gpu_facts():
     group = {"count": 2, "gpus": 2, "resources": "cpus:4;mem:4096", "attributes": "rack:r1"}
-    spec = {"masters": 3, "agents": group}
+    spec = {"masters": 3, "agents": group, "quick_faults": True}
     laptop, hosts = plan_for_any_host(load_spec(spec, {}, print), print), plan_for([2, 2], spec)
     on_cards = "rack:r1;gpu_model:T4;gpu_memory:15360;gpu_driver:550.54.14;gpu_mode:nvidia"
     # One more port is planned, on which the master calls Marathon back, before ZooKeeper's.

@@ -49,6 +49,17 @@ def test_the_default_is_two_agents_with_two_gpus_that_divide_the_host():
     assert plan.agents[0].flags["master"] == "127.0.0.1:5050"
 
 
+def test_agents_that_are_processes_have_loopback_addresses_of_their_own():
+    agents = plan_for({"agents": [{"count": 199}, {}]}, ip_hostnames=True).agents
+    names = [node.flags["hostname"] for node in agents]
+    assert names == [node.flags["ip"] for node in agents]
+    assert (names[0], names[-1], len(set(names))) == ("127.1.0.1", "127.1.0.200", 200)
+
+
+def test_the_master_takes_no_offer_back():
+    assert "offer_timeout" not in plan_for().master.flags
+
+
 def test_another_cluster_leaves_5050_to_the_default_one():
     assert plan_for(name="other").master.address[1] == 5100
 

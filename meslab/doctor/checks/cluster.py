@@ -1,11 +1,13 @@
-"""Checks a running cluster: its nodes, the agents' flags, the master's GPU totals and offers."""
+"""Checks a running cluster: its nodes, the agents' flags, GPU totals, offers and host names."""
 
 from meslab.base.errors import RESTART_HINT, MeslabError
+from meslab.clients.master import QUEUE_FRAMEWORK
 from meslab.doctor.checks.verdict import Verdict, count, of_error
 from meslab.doctor.facts import ClusterView, Facts
 from meslab.spec.attributes import parse_attributes
 from meslab.spec.resource import amount
 from meslab.spec.resources import parse_resources
+from meslab.state.hostnames import HOSTNAME_FIX
 from meslab.verify.result import CheckResult, short_list, worst_result
 
 _ISOLATOR = "gpu/nvidia"
@@ -108,6 +110,38 @@ def offers(facts: Facts) -> Verdict:
     if names := [each.name for each in view.frameworks if "GPU_RESOURCES" not in each.capabilities]:
         return Verdict("fail", f"{detail}, such as {short_list(names)}.", fix)
     return Verdict("warn", f"{detail}.", fix)
+
+
+def held_offers(facts: Facts) -> Verdict:
+    if not isinstance(view := facts.cluster, ClusterView):
+        return _no_cluster(facts)
+    if view.master_flags is None:
+        return _no_master(view)
+    if isinstance(facts.offer_holders, MeslabError):
+        return of_error("warn", facts.offer_holders)
+    names = {agent.id: agent.name for agent in view.status.agents}
+    held = [
+        f"the framework {each.name!r} ({each.id}) keeps offers of "
+        + short_list(sorted(names.get(agent_id, agent_id) for agent_id in each.agent_ids))
+        for each in facts.offer_holders or ()
+        if each.name != QUEUE_FRAMEWORK  # which saves offers up for its first job
+    ]
+    if not held:
+        return Verdict("ok", "No framework keeps offers without answering.")
+    return Verdict(
+        "warn",
+        f"No other framework gets what is on offer, and {'; '.join(held)}.",
+        "Make that scheduler decline the offers that it does not use, or end it. With "
+        "offer_timeout in 'master_flags', the master takes such offers back.",
+    )
+
+
+def hostnames(facts: Facts) -> Verdict:
+    if facts.hostname_problem:
+        return Verdict("warn", facts.hostname_problem, HOSTNAME_FIX)
+    if facts.cluster is None:
+        return _no_cluster(facts)
+    return Verdict("ok", "This machine resolves the host names in offers.")
 
 
 def _no_master(view: ClusterView) -> Verdict:

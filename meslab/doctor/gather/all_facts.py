@@ -6,8 +6,10 @@ from functools import partial
 from typing import TypeVar
 
 from meslab.base.errors import MeslabError
+from meslab.clients.master import QUEUE_FRAMEWORK
+from meslab.clients.offer_holders import HOLD_SECONDS, OfferHolder
 from meslab.doctor.facts import ClusterView, Facts
-from meslab.doctor.gather.cluster import read_cluster
+from meslab.doctor.gather.cluster import read_cluster, read_offer_holders
 from meslab.doctor.gather.dry_run import dry_run
 from meslab.doctor.gather.host import NvidiaSmi, read_engine, read_lima, read_machine
 from meslab.doctor.gather.timed_call import TimedCall, as_meslab_error
@@ -17,6 +19,7 @@ from meslab.drivers.optional import Billed, CloudAccount
 from meslab.drivers.registry import driver_class, open_as
 from meslab.spec.drivers import REMOTE_DRIVERS
 from meslab.spec.model import Spec
+from meslab.state.hostnames import hostname_problem
 from meslab.state.store import Record, Store
 
 T = TypeVar("T")
@@ -43,8 +46,16 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     aws = TimedCall("AWS", partial(_read_aws, spec), seconds) if spec.driver == "ec2" else None
     cluster = _ask_cluster(record, driver, max_wait) if record and driver else None
     facts = Facts(spec) if remote else gather_local(spec, seconds)
+    problem = hostname_problem(record.plan) if record else None
+    view = state_error or _answer(cluster)
+    holders = _ask_for_holders(view, seconds) if isinstance(view, ClusterView) else None
     return replace(
-        facts, dry_run=planning.answer(), cluster=state_error or _answer(cluster), aws=_answer(aws)
+        facts,
+        dry_run=planning.answer(),
+        cluster=view,
+        aws=_answer(aws),
+        offer_holders=_answer(holders),
+        hostname_problem=problem,
     )
 
 
@@ -80,6 +91,13 @@ def _ask_cluster(record: Record, driver: Driver, max_wait: float | None) -> Time
     # Agents get half the time, so that a hanging agent does not hide the master's answer.
     read = partial(read_cluster, record, driver, seconds_for_agents=seconds / 2)
     return TimedCall(f"The cluster {record.name!r}", read, seconds)
+
+
+def _ask_for_holders(view: ClusterView, seconds: float) -> TimedCall[list[OfferHolder]] | None:
+    if not any(each.has_offers and each.name != QUEUE_FRAMEWORK for each in view.frameworks):
+        return None
+    read = partial(read_offer_holders, view.status.master_url)
+    return TimedCall("The master", read, HOLD_SECONDS + seconds)
 
 
 def _read_aws(spec: Spec) -> CloudAccount:

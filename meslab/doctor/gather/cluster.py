@@ -7,6 +7,7 @@ from meslab.base.recordio import Json
 from meslab.clients.endpoint import Endpoint
 from meslab.clients.leader import Leader
 from meslab.clients.master import registered_agents
+from meslab.clients.offer_holders import OfferHolder, offer_holders
 from meslab.doctor.facts import ClusterView, FrameworkView
 from meslab.doctor.gather.timed_call import TimedCall
 from meslab.drivers.interface import Driver
@@ -42,6 +43,11 @@ def read_cluster(record: Record, driver: Driver, seconds_for_agents: float) -> C
     )
 
 
+def read_offer_holders(master_url: str) -> list[OfferHolder]:
+    with closing(Endpoint("master", master_url)) as master:
+        return offer_holders(master)
+
+
 def _agent_flags(agent: AgentStatus) -> dict[str, str]:
     with closing(Endpoint(agent.name, agent.url)) as endpoint:
         return _flags(endpoint)
@@ -55,4 +61,5 @@ def _framework(entry: Json) -> FrameworkView:
     info = entry["framework_info"]
     allocated = entry.get("allocated_resources", [])
     capabilities = tuple(each.get("type", "") for each in info.get("capabilities", []))
-    return FrameworkView(info["name"], capabilities, amount(map(from_json, allocated), "gpus"))
+    gpus = amount(map(from_json, allocated), "gpus")
+    return FrameworkView(info["name"], capabilities, gpus, bool(entry.get("offered_resources")))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from meslab.base.errors import MeslabError
 from meslab.doctor.facts import DryRun
 from meslab.doctor.gather.timed_call import as_meslab_error
-from meslab.drivers.loopback import is_free
+from meslab.drivers.loopback import is_free_everywhere
 from meslab.drivers.registry import choose_driver
 from meslab.lifecycle.planning import plan_with_ports
 from meslab.lifecycle.target import Target
@@ -50,4 +50,4 @@ def _busy(spec: Spec) -> Ranges:
     """Returns the spec's task ports that are in use. Ports that need root are not tried."""
     tried = named_ports(spec) & Ranges(((_FIRST_UNPRIVILEGED_PORT, _LAST_PORT),))
     ports = (port for first, last in tried.spans for port in range(first, last + 1))
-    return Ranges.merged((port, port) for port in ports if not is_free(port))
+    return Ranges.merged((port, port) for port in ports if not is_free_everywhere(port))

@@ -177,6 +177,9 @@ class EmbeddedDriver(Driver, Resizable):
         )
         return 128 - code if code < 0 else code
 
+    def url(self, address: tuple[str, int]) -> str:
+        return "http://{}:{}".format(*address)
+
     def host_address(self) -> str:
         return LOOPBACK
 

@@ -154,7 +154,7 @@ def test_two_ups_of_one_name_at_once_give_one_cluster(up):
     ],
 )
 def test_a_second_up_restarts_what_died(up, name, nodes, while_down):
-    before = meslab_json(*up)
+    before = meslab_json(*up, "--quick-faults")  # or agents take long to miss their master
     stop_nodes(name, *nodes)
     assert listed(name) == [while_down]
     stopped = [each.name for each in meslab.connect(name).agents if each.state == "stopped"]

@@ -24,8 +24,8 @@ def test_a_port_that_is_taken_between_choice_and_use_is_passed_over(here, name, 
 
     def write_and_take(store, record):
         if not taken:
-            [port] = (each.address[1] for each in record.plan.nodes if each.name == node)
-            taken.append(stranger.enter_context(serving(Path(), port=port)).url)
+            [address] = (each.address for each in record.plan.nodes if each.name == node)
+            taken.append(stranger.enter_context(serving(Path(), *address)).url)
         write(store, record)
 
     monkeypatch.setattr(Store, "write", write_and_take)

@@ -213,8 +213,8 @@ def test_a_framework_that_hoards_offers_is_named_as_the_cause(run, cluster):
     eventually(lambda: len(state(cluster.master_url)["frameworks"][0]["offers"]) == 2)
     process = spawn(*run, "echo", "done")
     assert "another framework holds the offers" in process.stderr.readline()
-    assert finish(process).stdout == "done\n"  # once the master has taken them back
     hoarder.scheduler.teardown()
+    assert finish(process).stdout == "done\n"
 
 
 def test_a_last_line_without_its_end_does_not_join_another_tasks(run):

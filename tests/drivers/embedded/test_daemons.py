@@ -98,11 +98,9 @@ def test_up_says_what_this_driver_lacks(embedded, name):
 
 def test_daemons_listen_on_loopback_only(start):
     cluster = start(agents=1)
-    for node in "master", "agent-1":
+    for node, address in ("master", "127.0.0.1"), ("agent-1", "127.1.0.1"):
         sockets = daemon(cluster, node).net_connections()
-        assert [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN] == [
-            "127.0.0.1"
-        ]
+        assert [each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN] == [address]
 
 
 @pytest.mark.parametrize("taken", [False, True])

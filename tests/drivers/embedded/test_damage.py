@@ -95,7 +95,7 @@ def dialled(monkeypatch):
 
     def recording(host, port, *rest):
         addresses.add(f"http://{host}:{port}")
-        if host != "127.0.0.1":
+        if host not in ("127.0.0.1", "127.1.0.1"):
             raise socket.gaierror(host)
         return resolve(host, port, *rest)
 
