@@ -57,6 +57,14 @@ class Node:
         with self._cluster._faults_for(self.name) as (faults, node):
             faults.start([node])
 
+    def restart(self) -> None:
+        """Kills only the node's daemon, starts it again, and waits as `start` does.
+
+        On an agent, the tasks of frameworks that checkpoint keep running, and other tasks end.
+        """
+        with self._cluster._faults_for(self.name) as (faults, node):
+            faults.restart(node)
+
     def pause(self) -> None:
         """Freezes the node and its tasks. Its connections stay open."""
         with self._cluster._faults_for(self.name) as (faults, node):

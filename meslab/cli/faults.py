@@ -12,6 +12,7 @@ app = Typer(help="Inject faults, and add or remove agents.", no_args_is_help=Tru
 _PAST_TENSE = {
     **{"stop": "Stopped", "start": "Started", "kill": "Killed", "remove": "Removed"},
     **{"pause": "Paused", "resume": "Resumed", "cut": "Cut off", "heal": "Reconnected"},
+    "restart": "Restarted",
 }
 
 
@@ -21,6 +22,7 @@ _PAST_TENSE = {
 @app.command("resume", help="Resume a paused node.")
 @app.command("pause", help="Pause a node and its tasks.")
 @app.command("kill", help="Kill a node and its tasks at once, as a power failure would.")
+@app.command("restart", help="Restart only a node's daemon. Checkpointed tasks keep running.")
 @app.command("start", help="Start a stopped node, and wait until it is usable.")
 @app.command("stop", help="Stop a node with SIGTERM, which also ends its tasks.")
 def act(

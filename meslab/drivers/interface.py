@@ -154,6 +154,13 @@ class Driver(ABC):
         """Begins or ends a fault of a running node."""
 
     @abstractmethod
+    def restart_agent(self, agent: PlannedNode) -> bool:
+        """Kills a running agent's daemon and starts it again, and leaves its tasks alone.
+
+        Returns False, and does nothing, if the release that started the node could not do so.
+        """
+
+    @abstractmethod
     def remove(self) -> None:
         """Removes all that has this cluster's label, and nothing else."""
 

@@ -1,4 +1,4 @@
-"""Stops, pauses and cuts off the nodes of a running cluster, and restores them."""
+"""Stops, restarts, pauses and cuts off the nodes of a running cluster, and restores them."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -13,7 +13,7 @@ from meslab.drivers.loopback import can_listen
 from meslab.drivers.registry import open_driver
 from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.model import Plan, PlannedNode
-from meslab.state.readiness import wait_until_usable
+from meslab.state.readiness import wait_until_recovered, wait_until_usable
 from meslab.state.store import Record, Store
 
 
@@ -43,6 +43,26 @@ class Faults:
         else:
             self.driver.reconnect(self.record.parsed_spec(), self.record.plan)
         self.wait_for_working_part(dead)
+
+    def restart(self, node: PlannedNode) -> None:
+        """Restarts a node's daemon. Only an agent has other processes, which are left running."""
+        is_alive = node.name in self.driver.running()
+        if is_alive and (fault := self.record.faults.get(node.name)):
+            raise MeslabError(f"{node.name} is {fault}.", "Resume the node first.")
+        if node.role != "agent" or not is_alive:
+            self.stop(node, gently=False)
+            self.start([node])
+            return
+        self.agent_id(node)
+        if not self.driver.restart_agent(node):
+            raise MeslabError(
+                f"{node.name} was started by an earlier meslab, whose agents cannot restart "
+                "without ending their tasks.",
+                f"Run `meslab node stop {node.name}` and `meslab node start {node.name}` once, "
+                "which ends its tasks. After that it can restart.",
+            )
+        wait_until_recovered(node, self.driver)
+        self.wait_for_working_part([node])
 
     def inject(self, node: PlannedNode, fault: Fault) -> None:
         if fault == "cut" and node.role != "agent":

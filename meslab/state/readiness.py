@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 
 from meslab.base.errors import MeslabError
 from meslab.base.reporter import Reporter
+from meslab.base.waiting import attempts
 from meslab.clients.endpoint import TIMEOUT, Endpoint, RefusedError, UnreachableError
 from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
@@ -19,6 +20,7 @@ from meslab.spec.resource import first_difference
 _MAX_WAIT = 60.0  # seconds in which no further node becomes ready
 _MARATHON_MAX_WAIT = 300.0  # Marathon may run under emulation
 _LONG_REJOIN = 15.0
+_MAX_RECOVERY = 120.0
 _POLL, _SLOW_POLL = 0.01, 0.1
 _EXCERPT_LINES = 8
 _TAIL_BYTES = 262_144
@@ -64,6 +66,22 @@ def wait_until_usable(
                 what = f"{unready[0].name} is running, but was not ready after {max_wait:g} s."
                 raise _failure(what, unready[0], driver, "`meslab down` ends a node that hangs.")
             time.sleep(_SLOW_POLL if only_marathon else _POLL * (1 + len(plan.nodes) / 10))
+
+
+def wait_until_recovered(agent: PlannedNode, driver: Driver) -> None:
+    """Waits until a restarted agent has found its executors, or has given up on them.
+
+    Until then, the master may not have noticed the restart.
+    """
+    with closing(Endpoint(agent.name, driver.url(agent.address))) as endpoint:
+        for _ in attempts(_MAX_RECOVERY, _SLOW_POLL):
+            with suppress(UnreachableError, RefusedError):
+                endpoint.operator("GET_AGENT")  # which is refused during the recovery
+                return
+            if agent.name not in driver.running():
+                raise _failure(f"{agent.name} died as it restarted.", agent, driver)
+    what = f"{agent.name} is running, but had not recovered its tasks after {_MAX_RECOVERY:g} s."
+    raise _failure(what, agent, driver, f"`meslab node kill {agent.name}` ends a node that hangs.")
 
 
 def _unready_nodes(plan: Plan, driver: Driver, master: Endpoint) -> list[PlannedNode]:

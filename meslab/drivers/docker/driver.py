@@ -198,6 +198,10 @@ class DockerDriver(Driver, Resizable, SingleEngine):
             else:
                 containers.cut_off(plan, node, on)
 
+    def restart_agent(self, agent: PlannedNode) -> bool:
+        with self._nodes() as containers:
+            return containers.restart_agent(agent)
+
     def discard(self, agent: PlannedNode) -> None:
         with self._nodes() as containers:
             containers.discard(agent)

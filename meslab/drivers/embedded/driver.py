@@ -145,6 +145,9 @@ class EmbeddedDriver(Driver, Resizable):
             if daemon := processes.daemon_of(self._nodes / node.name):
                 daemon.send_signal(signal.SIGSTOP if on else signal.SIGCONT)
 
+    def restart_agent(self, agent: PlannedNode) -> bool:
+        return processes.restart_daemon(self._nodes / agent.name)
+
     def discard(self, agent: PlannedNode) -> None:
         remove_folder(self._nodes / agent.name)
 

@@ -30,11 +30,12 @@ _AGENT = """
     authentication_timeout_max authentication_timeout_min container_disk_watch_interval
     containerizers credential default_container_info default_role disk_watch_interval
     enforce_container_disk_quota executor_environment_variables executor_registration_timeout
+    executor_reregistration_retry_interval executor_reregistration_timeout
     executor_shutdown_grace_period fetcher_cache_dir fetcher_cache_size fetcher_stall_timeout
     frameworks_home gc_delay gc_disk_headroom gc_non_executor_container_sandboxes http_credentials
     isolation launcher launcher_dir master max_completed_executors_per_framework
     oversubscribed_resources_interval qos_correction_interval_min reconfiguration_policy
-    registration_backoff_factor resources runtime_dir strict switch_user
+    recovery_timeout registration_backoff_factor resources runtime_dir strict switch_user
 """
 SUPPORTED = {"master": set((_BOTH + _MASTER).split()), "agent": set((_BOTH + _AGENT).split())}
 

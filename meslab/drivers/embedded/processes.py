@@ -17,6 +17,7 @@ import psutil
 from meslab.base.errors import MeslabError
 from meslab.base.waiting import attempts, poll
 from meslab.drivers.embedded.runtime import NODE_VARIABLE, PID_FILE, SUPERVISOR_NAME
+from meslab.drivers.embedded.runtime.supervisor import RESTART_FILE, RESTARTABLE_FILE
 from meslab.drivers.embedded.runtime.switchboard_files import remove_socket
 
 _MAX_WAIT = 20.0
@@ -69,6 +70,20 @@ def terminate_daemons(folders: Iterable[Path], seconds: float) -> None:
         with suppress(psutil.Error):
             daemon.terminate()
     poll(lambda: not any(map(_is_alive, daemons)), seconds, _PAUSE)
+
+
+def restart_daemon(folder: Path) -> bool:
+    """Has the supervisor replace its daemon. Returns False if the supervisor is too old for it."""
+    if not (folder / RESTARTABLE_FILE).exists():
+        return False
+    with suppress(psutil.Error):
+        if (old := daemon_of(folder)) and (supervisor := old.parent()):
+            (folder / RESTART_FILE).touch()
+            old.kill()
+            for _ in attempts(_MAX_WAIT, _PAUSE):
+                if daemon_of(folder) not in (None, old) or not _is_alive(supervisor):
+                    break
+    return True
 
 
 def set_paused(folder: Path, paused: bool) -> None:

@@ -18,6 +18,7 @@ from meslab.drivers.engine.containers import SETTINGS, container_of, settings_fo
 from meslab.drivers.engine.labels import CLUSTER, NODE, Labels, as_filter, home_label
 from meslab.drivers.engine.network import addresses_of, ensure_network, remove_networks
 from meslab.drivers.engine.oneshot_container import run_once
+from meslab.drivers.engine.streams import output_of
 from meslab.drivers.interface import GRACE
 from meslab.plan.container import TOOLS_FOLDER
 from meslab.plan.model import Plan, PlannedNode
@@ -111,6 +112,12 @@ class NodeContainers:
         ).strip()
         if output != "done":
             raise MeslabError(f"The routes of {agent.name} cannot be changed: {output}")
+
+    def restart_agent(self, agent: PlannedNode) -> bool:
+        """Runs compose/scripts/restart-agent. Returns False if the container's image lacks it."""
+        script = 'if [ -e "$1" ]; then "$1"; echo done; fi'
+        container = self._labels.name(agent.name)
+        return bool(output_of(self._engine, container, script, "/opt/meslab/restart-agent"))
 
     def discard(self, node: PlannedNode) -> None:
         self._remove_container(self._labels.name(node.name))

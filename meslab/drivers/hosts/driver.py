@@ -29,9 +29,10 @@ from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskComman
 from meslab.drivers.optional import RemoteHosts
 from meslab.plan.model import Plan, PlannedNode
 
-# Signals the agent daemon. The brackets keep the pattern from matching itself. The container's
-# first process has the same flags, and is skipped.
+# Signals the agent daemon. On an older node image it has no pid file, and is the child of the
+# container's first process. The brackets keep the pattern from matching itself.
 _SIGNAL_AGENT = """
+if [ -e /run/meslab/agent.pid ]; then kill -s "$1" "$(cat /run/meslab/agent.pid)"; exit; fi
 for file in $(grep -lzs '^--work_dir[=]' /proc/[0-9]*/cmdline); do
   process=${file%/*}
   ! grep -q '^PPid:[[:space:]]*1$' "$process/status" || kill -s "$1" "${process##*/}"
@@ -118,6 +119,10 @@ class HostedDriver(Driver, RemoteHosts):
                 output_of(
                     engine, self._labels.name(node.name), _SIGNAL_AGENT, "STOP" if on else "CONT"
                 )
+
+    def restart_agent(self, agent: PlannedNode) -> bool:
+        with self._engines.of(str(agent.host)) as engine:
+            return NodeContainers(engine, self._labels).restart_agent(agent)
 
     def log(self, node: PlannedNode, follow: bool = False) -> Iterator[bytes]:
         name = self._labels.name(node.name)

@@ -45,6 +45,8 @@ def test_a_paused_agent_is_unreachable_and_comes_back_with_its_task(cluster, vic
         cluster.exec(agent.name, ["true"])
     with pytest.raises(meslab.MeslabError, match="is paused, not stopped"):
         agent.start()
+    with pytest.raises(meslab.MeslabError, match="is paused"):
+        agent.restart()
     agent.resume()
     assert next_other_than(framework, "TASK_UNREACHABLE") == "TASK_RUNNING"
 
@@ -69,8 +71,47 @@ def test_an_agent_that_ends_loses_its_task_and_starts_again(cluster, victim, act
     getattr(agent, action)()
     assert cluster.wait_for_agent(agent.name, "stopped", timeout=0).state == "stopped"
     assert next_other_than(framework, "TASK_RUNNING") == "TASK_UNREACHABLE"
-    agent.start()
+    agent.start() if action == "kill" else agent.restart()
     assert cluster.wait_for_agent(agent.name, timeout=0).id == agent.id
+
+
+def test_a_checkpointed_task_outlives_restarts_of_its_agent(cluster, victim):
+    framework, agent = victim
+    for _ in range(2):
+        started = state(agent.url)["start_time"]
+        words = "node", "restart", agent.name, "--name", cluster.name
+        assert meslab_json(*words) == {"node": agent.name}
+        assert state(agent.url)["start_time"] > started
+        assert cluster.wait_for_agent(agent.name, timeout=0).id == agent.id
+    framework.kill()
+    # Only an executor that has reconnected can report this.
+    while (status := framework.status())["state"] in ("TASK_RUNNING", "TASK_UNREACHABLE"):
+        pass
+    assert (status["state"], status["source"]) == ("TASK_KILLED", "SOURCE_EXECUTOR")
+
+
+def test_a_task_that_is_not_checkpointed_ends_when_its_agent_restarts(cluster):
+    framework = Framework(cluster)
+    framework.launch("sleep 6016")
+    framework.until("state", "TASK_RUNNING")
+    [task] = cluster.wait_for_tasks(framework=framework.scheduler.framework_id)
+    agent = cluster.node(task.agent)
+    look = "grep -qsx '601[6]' -z /proc/[0-9]*/cmdline"
+    assert agent.host.run(look).rc == 0
+    agent.restart()
+    assert next_other_than(framework, "TASK_RUNNING") == "TASK_LOST"
+    meslab.wait_until(lambda: agent.host.run(look).rc != 0)
+    framework.scheduler.teardown()
+
+
+def test_a_restart_of_the_master_leaves_tasks_running(cluster, victim):
+    framework, _ = victim
+    before = state(cluster.master_url)["id"]
+    cluster.node("master").restart()
+    assert state(cluster.master_url)["id"] != before
+    identity = {"value": framework.scheduler.framework_id}
+    assert [each.state for each in cluster.tasks(framework=identity["value"])] == ["TASK_RUNNING"]
+    framework.scheduler = Framework(cluster, checkpoint=True, id=identity).scheduler
 
 
 def test_the_leader_is_killed_and_started(cluster):

@@ -90,5 +90,11 @@ def test_a_cluster_and_its_jobs_survive(installed, driver, name):
     assert cli("run", "--gpus", 2, "echo", "after") == "after\n"
     cli("up", "--driver", driver, *shape, *hosts)
     assert agent_ids() == agents
+    node = "agent-1", "--name", name
+    refusal = meslab_cli("node", "restart", *node, env=installed.env, expect=1).stderr
+    assert "agent-1 was started by an earlier meslab" in refusal
+    for action in "stop", "start", "restart":
+        meslab_cli("node", action, *node, env=installed.env)
+    assert agent_ids() == agents
     cli("down")
     assert not listens(url)

@@ -1,44 +1,76 @@
-"""Runs one daemon. When the daemon dies, kills all of its descendants, as a container would."""
+"""Runs one daemon. When the daemon dies, kills all of its descendants, as a container would.
+
+The exception is `meslab node restart`, after which a new daemon finds the tasks still running.
+"""
 
 import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 from meslab.drivers.embedded.runtime import PID_FILE, SUPERVISOR_NAME, daemon, tree
 from meslab.drivers.embedded.runtime.abi import Library
 from meslab.drivers.embedded.runtime.switchboard_files import remove_sockets
 
+RESTART_FILE = "restart"
+"""If this file is in the node's folder when the daemon dies, the daemon is started again."""
+RESTARTABLE_FILE = "restartable"
+"""Shows that the supervisor knows RESTART_FILE. That of an earlier release does not."""
+
 
 def supervise(mesos: Library, role: str, flags: dict[str, str]) -> NoReturn:
     """Runs a daemon in the current folder. Closes stdout once its process id is on disk."""
     tree.adopt_orphans()
-    child = os.fork()
-    if child == 0:
-        os.dup2(2, 1)
-        tree.set_name(f"mesos-{role}")
-        if role == "agent":
-            _reset_as_after_reboot(flags["work_dir"], flags["runtime_dir"])
-        daemon.run(mesos, role, flags)
-        os._exit(0)
     tree.set_name(SUPERVISOR_NAME)
-    signal.signal(signal.SIGTERM, lambda *_: tree.send([child], signal.SIGTERM))
+    _take_restart_request()  # one that an earlier supervisor has left
+    exit_code = _run_daemon(mesos, role, flags, is_first=True)
     try:
-        with open(PID_FILE, "w") as file:
-            file.write(str(child))
-    except OSError:  # as on a full disk. Nothing could find the daemon.
-        tree.send([child], signal.SIGKILL)
-    os.dup2(2, 1)
-    exit_code = os.waitstatus_to_exitcode(tree.wait_for(child))
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    try:
+        while _take_restart_request():
+            print(f"meslab: restarting the {role}", file=sys.stderr, flush=True)
+            exit_code = _run_daemon(mesos, role, flags, is_first=False)
         print(f"meslab: the {role} {tree.describe(exit_code)}", file=sys.stderr, flush=True)
     finally:
         tree.kill_descendants()
         if role == "agent":
             remove_sockets(flags["runtime_dir"])
     os._exit(0)
+
+
+def _run_daemon(mesos: Library, role: str, flags: dict[str, str], is_first: bool) -> int:
+    """Runs the daemon in a child process, and returns its exit code."""
+    child = os.fork()
+    if child == 0:
+        try:
+            os.dup2(2, 1)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            tree.set_name(f"mesos-{role}")
+            if role == "agent" and is_first:
+                _reset_as_after_reboot(flags["work_dir"], flags["runtime_dir"])
+            daemon.run(mesos, role, flags)
+        except BaseException as error:  # which must not reach the supervisor's cleanup
+            with suppress(OSError):
+                sys.excepthook(type(error), error, error.__traceback__)
+            os._exit(1)
+        os._exit(0)
+    signal.signal(signal.SIGTERM, lambda *_: tree.send([child], signal.SIGTERM))
+    try:
+        with open(RESTARTABLE_FILE, "w"), open(PID_FILE, "w") as file:
+            file.write(str(child))
+    except OSError:  # as on a full disk. Nothing could find the daemon.
+        tree.send([child], signal.SIGKILL)
+    os.dup2(2, 1)
+    status = tree.wait_for(child)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return os.waitstatus_to_exitcode(status)
+
+
+def _take_restart_request() -> bool:
+    with suppress(OSError):
+        os.unlink(RESTART_FILE)
+        return True
+    return False
 
 
 def _reset_as_after_reboot(work_dir: str, runtime_dir: str) -> None:
