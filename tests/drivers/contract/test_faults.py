@@ -160,5 +160,6 @@ def test_agents_come_and_go(cluster, driver, victim):
     assert (again.name, again.resources["gpus"]) == (agent.name, 2)
     assert again.id != agent.id
     assert len({each.resources["ports"] for each in cluster.agents}) == 3
+    assert len({state(each.url)["hostname"] for each in cluster.agents}) == 3
     with pytest.raises(meslab.InputError, match="not an agent"):
         cluster.node("master").remove()

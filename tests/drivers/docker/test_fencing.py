@@ -8,6 +8,9 @@ import pytest
 from tests.support.cards import OPENABLE
 from tests.support.cli import finish, meslab_cli, meslab_json, spawn
 from tests.support.framework import RESOURCES, Framework
+from tests.support.observe import eventually
+
+HOLD = f"{OPENABLE} sleep 600"
 
 
 def statuses(report):
@@ -16,7 +19,7 @@ def statuses(report):
 
 def test_four_tasks_at_once_each_open_their_own_device_and_no_other(cluster):
     options = "--name", cluster.name, "--gpus", 1, "--count", 4
-    run = spawn("run", *options, "sh", "-c", f"{OPENABLE} sleep 600")
+    run = spawn("run", *options, "sh", "-c", HOLD)
     opened = sorted(run.stdout.readline().split() for _ in range(4))
     assert opened == [[f"/dev/nvidia{minor}"] for minor in range(1000, 1004)]
     run.terminate()
@@ -43,6 +46,22 @@ def test_another_frameworks_task_is_fenced_whatever_user_it_names(cluster):
     status = framework.run(script, resources=[*RESOURCES, gpu])
     framework.scheduler.teardown()
     assert status["message"] == "Command exited with status 11"
+
+
+def test_a_restarted_agent_knows_which_gpu_a_checkpointed_task_holds(cluster):
+    framework = Framework(cluster, "GPU_RESOURCES", checkpoint=True)
+    gpu = {"name": "gpus", "type": "SCALAR", "scalar": {"value": 1}}
+    framework.launch(f"({OPENABLE}) >/tmp/held; sleep 600", resources=[*RESOURCES, gpu])
+    [task] = cluster.wait_for_tasks(framework=framework.scheduler.framework_id)
+    agent = cluster.node(task.agent)
+    held = eventually(lambda: agent.host.run("cat /tmp/held").stdout.split())
+    agent.restart()
+    run = spawn("run", "--name", cluster.name, "--gpus", 1, "--count", 3, "sh", "-c", HOLD)
+    others = [name for _ in range(3) for name in run.stdout.readline().split()]
+    run.terminate()
+    finish(run, 143)
+    framework.scheduler.teardown()
+    assert sorted(held + others) == [f"/dev/nvidia{minor}" for minor in range(1000, 1004)]
 
 
 def test_status_and_up_say_that_the_gpus_are_not_real(docker, name):
