@@ -145,6 +145,9 @@ class EmbeddedDriver(Driver, Resizable):
             if daemon := processes.daemon_of(self._nodes / node.name):
                 daemon.send_signal(signal.SIGSTOP if on else signal.SIGCONT)
 
+    def restart_agent(self, agent: PlannedNode) -> bool:
+        return processes.restart_daemon(self._nodes / agent.name)
+
     def discard(self, agent: PlannedNode) -> None:
         remove_folder(self._nodes / agent.name)
 
@@ -176,6 +179,9 @@ class EmbeddedDriver(Driver, Resizable):
             stderr=streams.stderr,
         )
         return 128 - code if code < 0 else code
+
+    def url(self, address: tuple[str, int]) -> str:
+        return "http://{}:{}".format(*address)
 
     def host_address(self) -> str:
         return LOOPBACK
