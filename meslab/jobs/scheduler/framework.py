@@ -13,7 +13,7 @@ from meslab.jobs.scheduler.loop import Loop
 from meslab.jobs.scheduler.model import Outcome, Settings, TaskRecord
 from meslab.jobs.scheduler.offer_book import OfferBook
 from meslab.jobs.scheduler.queued_job import QueuedJob
-from meslab.jobs.scheduler.review import WaitReview, foreign_use
+from meslab.jobs.scheduler.review import ReviewInput, WaitReview, foreign_use, read_cluster
 from meslab.jobs.scheduler.subscription import Handlers, Subscription
 from meslab.jobs.scheduler.table import JobTable
 from meslab.jobs.scheduler.tracker import TaskTracker
@@ -173,20 +173,22 @@ class Framework:
             return
         if self._subscription and self._offers and self._waiting:
             then = partial(self._finish_review, self._offers, dict(self._table.live))
-            self._loop.in_thread(self._subscription.agents.refresh, then)
+            read = partial(read_cluster, self._subscription.agents, self._review.is_stalled)
+            self._loop.in_thread(read, then)
         else:
             self._review_at = None
 
     def _finish_review(
-        self, offers: OfferBook, before: dict[str, TaskRecord], agents: list[AgentView] | None
+        self, offers: OfferBook, before: dict[str, TaskRecord], view: ReviewInput | None
     ) -> None:
         self._review_at = None
-        if agents is None or offers is not self._offers or self._table.write_error:
+        if view is None or offers is not self._offers or self._table.write_error:
             return
-        self.on_agents(agents)
-        offers.foreign_use = foreign_use(agents, (before | self._table.live).values())
+        self.on_agents(view.agents)
+        offers.foreign_use = foreign_use(view.agents, (before | self._table.live).values())
         waiting = [job for job in self._waiting if job.id in self._table.jobs and job.pending]
-        if self._review.review(waiting, self.settings.plan, agents, offers.saved_for):
+        self._review.review(waiting, self.settings.plan, view, offers.saved_for)
+        if self._review.is_stalled:
             offers.start_afresh()
         self._review_interval = min(self._review_interval * 1.5, _LONGEST_REVIEW_INTERVAL)
 

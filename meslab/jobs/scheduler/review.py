@@ -4,10 +4,13 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from meslab.base.errors import InputError
+from meslab.clients.master import QUEUE_FRAMEWORK
+from meslab.clients.offer_holders import OfferHolder, offer_holders
 from meslab.jobs import placement
-from meslab.jobs.agents import AgentView, candidates, explain_no_candidate
+from meslab.jobs.agents import AgentView, ClusterAgents, candidates, explain_no_candidate
 from meslab.jobs.placement import Amounts
 from meslab.jobs.scheduler.model import Outcome, TaskRecord
 from meslab.jobs.scheduler.queued_job import QueuedJob
@@ -16,10 +19,19 @@ from meslab.plan.model import Plan
 from meslab.spec.resource import Resource
 
 _MAX_STALL = 3.0  # free resources are normally offered within milliseconds
-_NOT_OFFERED = (
-    "fits on an agent, but gets no offer: another framework holds the offers without answering "
-    "(until the master's offer_timeout), or a quota keeps them back"
-)
+
+
+class ReviewInput(NamedTuple):
+    agents: list[AgentView]
+    holders: list[OfferHolder]
+    """The other frameworks that keep offers."""
+
+
+def read_cluster(cluster: ClusterAgents, with_holders: bool) -> ReviewInput:
+    """Reads what a review needs from the master. Looking for holders takes seconds."""
+    holders = offer_holders(cluster.master) if with_holders else []
+    others = [each for each in holders if each.name != QUEUE_FRAMEWORK]
+    return ReviewInput(cluster.refresh(), others)
 
 
 @dataclass
@@ -34,21 +46,22 @@ class WaitReview:
         self._table = table
         self._waits: dict[str, _Wait] = {}
 
+    @property
+    def is_stalled(self) -> bool:
+        """Whether, at the last review, a job fitted on an agent and yet had got no offer."""
+        waits = self._waits.items()
+        return any(wait.stalled_since for job_id, wait in waits if job_id in self._table.jobs)
+
     def review(
-        self,
-        jobs: Sequence[QueuedJob],
-        plan: Plan,
-        agents: Sequence[AgentView],
-        saved_for: Mapping[str, str],
-    ) -> bool:
-        """Updates the jobs' reasons. Returns whether a job fits, and yet has got no offer."""
+        self, jobs: Sequence[QueuedJob], plan: Plan, view: ReviewInput, saved_for: Mapping[str, str]
+    ) -> None:
+        """Updates the jobs' reasons."""
         self._waits = {job.id: self._waits.get(job.id, _Wait(job.pending)) for job in jobs}
         for job in jobs:
             try:
-                self._review(job, plan, agents, saved_for)
+                self._review(job, plan, view, saved_for)
             except InputError as error:  # the agents have changed since the job was submitted
                 self._table.give_up(job, self.never_started(job, Outcome("failed", 1, error.cause)))
-        return any(wait.stalled_since for wait in self._waits.values())
 
     def never_started(self, job: QueuedJob, outcome: Outcome) -> Outcome:
         """Returns the outcome for a job's pending tasks, with what they have waited for."""
@@ -59,9 +72,9 @@ class WaitReview:
         return outcome._replace(reason=reason)
 
     def _review(
-        self, job: QueuedJob, plan: Plan, agents: Sequence[AgentView], saved_for: Mapping[str, str]
+        self, job: QueuedJob, plan: Plan, view: ReviewInput, saved_for: Mapping[str, str]
     ) -> None:
-        wait = self._waits[job.id]
+        wait, agents = self._waits[job.id], view.agents
         if not (capacities := candidates(job.job, agents)):
             why, wait.stalled_since = explain_no_candidate(job.job, plan, agents), None
             if job.is_detached:
@@ -74,7 +87,8 @@ class WaitReview:
             wait.stalled_since = None
         else:
             wait.stalled_since = wait.stalled_since or time.monotonic()
-            shortage = _NOT_OFFERED if time.monotonic() - wait.stalled_since > _MAX_STALL else None
+            if view.holders or time.monotonic() - wait.stalled_since > _MAX_STALL:
+                shortage = _not_offered(view.holders)
         wait.pending = job.pending
         if shortage and (shortage != wait.shortage or "Waiting" not in (job.status.reason or "")):
             wait.shortage = shortage
@@ -98,6 +112,14 @@ def _sizes(resources: Sequence[Resource]) -> Amounts:
     for resource in resources:
         sizes[resource.name] += placement.size_of(resource.value)
     return sizes
+
+
+def _not_offered(holders: Sequence[OfferHolder]) -> str:
+    names = " and ".join(f"{each.name!r} ({each.id})" for each in holders)
+    if not names:
+        return "fits on an agent, but gets no offer, as when a quota keeps the resources back"
+    who = f"the frameworks {names} keep" if holders[1:] else f"the framework {names} keeps"
+    return f"fits on an agent, but {who} the offers without answering"
 
 
 def _saved(job: QueuedJob, saved_for: Mapping[str, str]) -> str | None:

@@ -212,7 +212,8 @@ def test_a_framework_that_hoards_offers_is_named_as_the_cause(run, cluster):
     hoarder = Framework(cluster)
     eventually(lambda: len(state(cluster.master_url)["frameworks"][0]["offers"]) == 2)
     process = spawn(*run, "echo", "done")
-    assert "another framework holds the offers" in process.stderr.readline()
+    named = f"the framework 'test' ({hoarder.scheduler.framework_id}) keeps the offers"
+    assert named in process.stderr.readline()
     hoarder.scheduler.teardown()
     assert finish(process).stdout == "done\n"
 
