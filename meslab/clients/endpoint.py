@@ -67,6 +67,14 @@ class Endpoint:
         except RefusedError:
             return False
 
+    def refuses_host(self, host: str) -> bool:
+        """Returns whether the daemon forbids a request with this Host header."""
+        try:
+            self._request("GET", "/ping", headers={"Host": host})
+        except RefusedError as error:
+            return error.status == 403
+        return False
+
     def post(
         self, path: str, call: Json, headers: dict[str, str] | None = None, **options: Any
     ) -> urllib3.BaseHTTPResponse:

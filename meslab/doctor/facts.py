@@ -105,6 +105,8 @@ class ClusterView:
     frameworks: tuple[FrameworkView, ...] = ()
     faults: dict[str, str] = field(default_factory=dict)
     """The injected faults by node. If there is any, no daemon is queried."""
+    guarded: dict[str, bool] = field(default_factory=dict)
+    """Whether each node that has answered refuses a foreign web page."""
 
 
 @dataclass(frozen=True)

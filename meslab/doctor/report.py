@@ -37,6 +37,7 @@ CHECKS: Checks = {
     "offers": cluster.offers,
     "held-offers": cluster.held_offers,
     "hostnames": cluster.hostnames,
+    "web-pages": cluster.web_pages,
 }
 
 

@@ -15,6 +15,7 @@ from meslab.plan.model import NAME_ATTRIBUTE, Plan, PlannedNode, hostname
 from meslab.plan.placement import cards_text, needs_exclusive_cards
 from meslab.plan.ports import all_ports, check_no_port_twice, part_for_agent, task_ports
 from meslab.plan.sizing import default_sizes, with_minimum_for
+from meslab.plan.web_guard import with_web_guard
 from meslab.spec.attributes import Attribute, format_attributes, parse_attributes
 from meslab.spec.model import MAX_AGENTS, AgentGroup, Spec
 from meslab.spec.resource import Resource, amount
@@ -126,7 +127,7 @@ def plan_agent(
         raise InputError(f"Another agent offers the ports {both}.", fix)
     if both := offered & all_ports(plan.nodes):
         raise InputError(f"The cluster's nodes listen on the ports {both}.", fix)
-    return node
+    return with_web_guard(spec, [*plan.nodes, node])[-1]
 
 
 def _resources(

@@ -14,6 +14,7 @@ from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.placement import groups_on
 from meslab.plan.ports import check_ports_disjoint, named_ports
 from meslab.plan.task_network import with_task_ranges
+from meslab.plan.web_guard import with_web_guard
 from meslab.spec.model import Spec
 from meslab.spec.values import Ranges, Warn
 
@@ -40,6 +41,7 @@ def build_plan(spec: Spec, hosts: Hosts, ports: Ports, warn: Warn) -> Plan:
     named = named_ports(spec)
     if clashes := [str(port) for port in ports.daemons if port in named]:
         warn(f"tasks are offered {', '.join(clashes)}, where Mesos itself listens")
+    nodes = with_web_guard(spec, nodes)
     if None in hosts:
         return Plan(tuple(nodes))
     return Plan(tuple(with_task_ranges(on_host_networks(nodes, hosts), spec.name, hosts)))

@@ -11,7 +11,7 @@ from meslab.spec.model import Spec
 _REAPPLIED_KEYS = re.compile(r"(ec2\.(ttl|ssh_from)|images\.spark)\b")
 _NODE_FLAG_KEYS = re.compile(
     r"(agents\[\d+]\.(resources|attributes|flags|gpus|discover|devices|modules)"
-    r"|\w+_flags|quick_faults|ip_hostnames)\b"
+    r"|\w+_flags|quick_faults|ip_hostnames|allowed_hosts)\b"
 )
 
 

@@ -10,7 +10,7 @@ from meslab.spec import fields
 from meslab.spec.drivers import DRIVERS, REMOTE_DRIVERS
 from meslab.spec.ec2 import Ec2, InstanceType
 from meslab.spec.hosts import MAX_HOSTS, Host, split_list
-from meslab.spec.names import DEFAULT_NAME, check_image, check_name
+from meslab.spec.names import DEFAULT_NAME, check_allowed_host, check_image, check_name
 from meslab.spec.paths import Device, LocalPath, Module, Mount, absolute
 from meslab.spec.resource import Resource, amount
 from meslab.spec.resources import parse_resources
@@ -46,6 +46,7 @@ def _refuse_count(value: Any) -> Any:
 
 Name = Annotated[str, AfterValidator(check_name)]
 ImageName = Annotated[str, AfterValidator(check_image)]
+AllowedHost = Annotated[str, AfterValidator(check_allowed_host)]
 Flags = Annotated[dict[str, str], BeforeValidator(fields.mesos_flags)]
 GpuMode = Literal["auto", "nvidia", "virtual", "shared", "counted"]
 if TYPE_CHECKING:
@@ -132,6 +133,7 @@ class Spec(Section):
     agents: list[AgentGroup] = Field(default_factory=lambda: [AgentGroup()])
     quick_faults: Boolean = False
     ip_hostnames: Boolean = False
+    allowed_hosts: Annotated[list[AllowedHost], BeforeValidator(split_list)] = []
     master_flags: Flags = {}
     marathon_flags: Flags = {}
     images: Images = Images()

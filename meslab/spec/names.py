@@ -1,4 +1,4 @@
-"""Checks the names of clusters, groups and images, and finds the cluster that a command means."""
+"""Checks the names in a spec, and finds the cluster that a command means."""
 
 import re
 from pathlib import Path
@@ -27,6 +27,17 @@ def check_image(name: str) -> str:
     ):
         raise ValueError(f"{name!r} is not the name of an image, such as python:3.12")
     return str(name)
+
+
+def check_allowed_host(entry: str) -> str:
+    """Returns an entry of allowed_hosts in lower case, or raises ValueError."""
+    found = re.fullmatch(r"((?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?(?::([1-9]\d{0,4}))?", entry, re.A)
+    if not found or len(found[1]) > 253 or int(found[2] or 0) > 65_535:
+        raise ValueError(
+            f"{entry!r} is not a host name, such as mesos.example.com or *.example.com, "
+            "nor a web page's HOST:PORT, such as localhost:3000"
+        )
+    return found[1].lower() + (f":{found[2]}" if found[2] else "")
 
 
 def spec_file(given: Path | None) -> Path | None:

@@ -22,6 +22,7 @@ _DESCRIPTIONS = {
         "agents": "A number of agents, a group, or a list of groups.",
         "quick_faults": "Whether the master marks a silent agent unreachable within 5 s.",
         "ip_hostnames": "Whether each agent's host name in offers is its IP address.",
+        "allowed_hosts": "Further names of the nodes, and as HOST:PORT, web pages to trust.",
         "master_flags": "Mesos flags for the masters, without their dashes.",
         "marathon_flags": "Marathon's flags, without their dashes.",
         "images": "The container images that the cluster uses.",

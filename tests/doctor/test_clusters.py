@@ -95,6 +95,10 @@ CLUSTERS = {
         replace(cluster(), hostname_problem="No name resolves."),
         {"hostnames": "warn --ip-hostnames"},
     ),
+    "an agent without a guard": (
+        Facts(spec_of(), cluster=replace(cluster().cluster, guarded={"a": True, "b": False})),
+        {"web-pages": "warn can send commands to b."},
+    ),
     "a dead agent": (
         cluster(second="stopped"),
         {"cluster": "fail agent-2 is stopped", "master-view": "ok 2 GPUs on 1 agent"},

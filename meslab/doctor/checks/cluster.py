@@ -1,4 +1,4 @@
-"""Checks a running cluster: its nodes, the agents' flags, GPU totals, offers and host names."""
+"""Checks a running cluster: its nodes, the agents' flags, GPU totals, offers, names and guards."""
 
 from meslab.base.errors import RESTART_HINT, MeslabError
 from meslab.clients.master import QUEUE_FRAMEWORK
@@ -142,6 +142,21 @@ def hostnames(facts: Facts) -> Verdict:
     if facts.cluster is None:
         return _no_cluster(facts)
     return Verdict("ok", "This machine resolves the host names in offers.")
+
+
+def web_pages(facts: Facts) -> Verdict:
+    if not isinstance(view := facts.cluster, ClusterView):
+        return _no_cluster(facts)
+    if not view.guarded:
+        return Verdict("skip", "No node was asked." if view.faults else "No node answers.")
+    if unguarded := [name for name, is_guarded in view.guarded.items() if not is_guarded]:
+        return Verdict(
+            "warn",
+            f"Any web page that you open can send commands to {short_list(unguarded)}.",
+            "If an earlier meslab started the cluster, run `meslab down` and `meslab up`. "
+            "Otherwise, `meslab logs NODE` shows why the guard was not loaded.",
+        )
+    return Verdict("ok", "The nodes refuse the requests of foreign web pages.")
 
 
 def _no_master(view: ClusterView) -> Verdict:

@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 
+from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 from meslab.clients.endpoint import Endpoint
 from meslab.clients.leader import Leader
@@ -13,7 +14,7 @@ from meslab.doctor.gather.timed_call import TimedCall
 from meslab.drivers.interface import Driver
 from meslab.spec.resource import amount
 from meslab.spec.resource_json import from_json
-from meslab.state.status import AgentStatus, read_status
+from meslab.state.status import AgentStatus, Status, read_status
 from meslab.state.store import Record
 
 
@@ -27,8 +28,10 @@ def read_cluster(record: Record, driver: Driver, seconds_for_agents: float) -> C
         for agent in status.agents
         if agent.state != "stopped"
     }
+    guarded = _guarded(status, seconds_for_agents)
     if status.master_state != "running":
-        return ClusterView(status, {name: each.answer() for name, each in calls.items()})
+        answers = {name: each.answer() for name, each in calls.items()}
+        return ClusterView(status, answers, guarded=guarded)
     leader = [each.name for each in status.masters if each.state == "leading"]
     with closing(Leader(plan, leader, driver.url, max_wait=0)) as master:
         flags, agents = _flags(master), registered_agents(master)
@@ -40,12 +43,29 @@ def read_cluster(record: Record, driver: Driver, seconds_for_agents: float) -> C
         flags,
         {name: agent.total for name, agent in by_name if agent and agent.active},
         tuple(map(_framework, frameworks)),
+        guarded=guarded,
     )
 
 
 def read_offer_holders(master_url: str) -> list[OfferHolder]:
     with closing(Endpoint("master", master_url)) as master:
         return offer_holders(master)
+
+
+def _guarded(status: Status, seconds: float) -> dict[str, bool]:
+    """Asks each running node as a foreign web page would. Leaves out those that do not answer."""
+    urls = {each.name: each.url for each in status.masters if each.state != "stopped"}
+    urls |= {each.name: each.url for each in status.agents if each.state == "running"}
+    if status.marathon_url and status.marathon_state == "running":
+        urls["marathon"] = status.marathon_url
+
+    def ask(name: str) -> bool:
+        with closing(Endpoint(name, urls[name])) as endpoint:
+            return endpoint.refuses_host("meslab-doctor.invalid")
+
+    calls = {name: TimedCall(name, partial(ask, name), seconds) for name in urls}
+    answers = {name: each.answer() for name, each in calls.items()}
+    return {name: each for name, each in answers.items() if not isinstance(each, MeslabError)}
 
 
 def _agent_flags(agent: AgentStatus) -> dict[str, str]:

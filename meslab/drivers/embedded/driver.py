@@ -32,6 +32,7 @@ from meslab.drivers.optional import Resizable
 from meslab.drivers.scripts import ScriptOutcome, run_locally
 from meslab.plan.facts import Capabilities, HostFacts, Hosts, Nvidia, ProcessFolders
 from meslab.plan.model import Plan, PlannedNode
+from meslab.plan.web_guard import guard_environment
 from meslab.spec.values import MEGABYTE
 
 if TYPE_CHECKING:
@@ -107,6 +108,7 @@ class EmbeddedDriver(Driver, Resizable):
             self.stop(nodes)  # processes that are left if a node's supervisor died too
         inherited = {name: text for name, text in os.environ.items() if name.upper() in _INHERITED}
         environment = inherited | programs.install(self._programs)
+        environment |= guard_environment(spec, plan.nodes)
         for node in nodes:
             (self._nodes / node.name).mkdir(parents=True, exist_ok=True)
         starter = subprocess.run(

@@ -14,6 +14,7 @@ from meslab.drivers.loopback import LOOPBACK
 from meslab.plan.container import LOG_OPTIONS, SECCOMP_FILE, SECCOMP_PROFILE
 from meslab.plan.model import Bind, Container, Plan, PlannedNode
 from meslab.plan.ports import task_ports
+from meslab.plan.web_guard import GUARD_SOURCE, GUARD_VOLUME
 
 _HEADING = "# Written by `meslab render compose`. Start it with: docker compose up --detach\n"
 
@@ -65,6 +66,7 @@ def service_of(node: PlannedNode, folder: str) -> Json:
         "devices": [f"{device}:{device}:rwm" for device in container.devices],
         **_gpu_settings(container),
         "logging": {"driver": "json-file", "options": LOG_OPTIONS},
+        "depends_on": container.image and GUARD_VOLUME in container.volumes and [GUARD_SOURCE],
     }
     return {key: value for key, value in service.items() if value}
 

@@ -22,6 +22,7 @@ from meslab.drivers.engine.streams import output_of
 from meslab.drivers.interface import GRACE
 from meslab.plan.container import TOOLS_FOLDER
 from meslab.plan.model import Plan, PlannedNode
+from meslab.plan.web_guard import GUARD_SOURCE
 
 _AT_ONCE = 16
 _CONFLICT = 409
@@ -58,17 +59,29 @@ class NodeContainers:
         assigned = addresses_of(existing, self._labels)
         [ips] = _for_each([plan], partial(ensure_network, self._engine, self._labels, assigned))
 
+        locks, created = {node.name: threading.Lock() for node in nodes}, set()
+
+        def create(node: PlannedNode) -> None:
+            with locks[node.name]:
+                if node.name not in created:
+                    settings = settings_for(self._engine, self._labels, plan, node, ips)
+                    old = existing.get(node.name)
+                    if not old or not self._is_reusable(old, settings):
+                        self._remove_container(settings["name"])
+                        self._api.create_container(**settings)
+                    created.add(node.name)
+
         def start(node: PlannedNode) -> None:
-            settings = settings_for(self._engine, self._labels, plan, node, ips)
-            old = existing.get(node.name)
+            name = self._labels.name(node.name)
             try:
-                if not old or not self._is_reusable(old, settings):
-                    self._remove_container(settings["name"])
-                    self._api.create_container(**settings)
+                create(node)
+                for other in nodes if node.role == "marathon" else ():
+                    if other.name == GUARD_SOURCE:  # which fills the volume with Marathon's guard
+                        create(other)
                 if files := container_of(node).files:
                     contents = {path: Path(source).read_bytes() for path, source in files.items()}
-                    self._api.put_archive(settings["name"], "/", archive_of(contents))
-                self._api.start(settings["name"])
+                    self._api.put_archive(name, "/", archive_of(contents))
+                self._api.start(name)
             except APIError as error:
                 problem = f"The engine cannot start {node.name}: {error.explanation}"
                 raise MeslabError(problem) from error

@@ -90,6 +90,8 @@ def test_a_cluster_and_its_jobs_survive(installed, driver, name):
     assert cli("run", "--gpus", 2, "echo", "after") == "after\n"
     cli("up", "--driver", driver, *shape, *hosts)
     assert agent_ids() == agents
+    report = spawn("doctor", "--name", name, env=installed.env).communicate(timeout=120)[0]
+    assert "can send commands to master, agent-1." in " ".join(report.split())
     node = "agent-1", "--name", name
     refusal = meslab_cli("node", "restart", *node, env=installed.env, expect=1).stderr
     assert "agent-1 was started by an earlier meslab" in refusal

@@ -9,7 +9,7 @@ does. Nothing is ever freed: these objects live as long as the daemon.
 import ctypes
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 
 SASL = ("libsasl2.so.2", "libsasl2.so.3")
@@ -25,8 +25,15 @@ _SUBCOMMAND_SIZE = 224  # after which come its flags
 _NONE = 1  # an Option is its state, then its value at offset 8
 # Where the library keeps the addresses of curl_global_init, curl_easy_init and curl_easy_cleanup.
 _CURL_SLOTS = (0x4CDF038, 0x4CDF350, 0x4CE0230)
+# The stub and the slot of svn_pool_create_ex, which is never called, since elf.py drops Subversion.
+_SPARE_STUB, _SPARE_SLOT = 0x21A4F70, 0x4CDFF08
+_CALL_SIZE, _PAGE_SIZE = 5, 4096
+_READ_WRITE, _READ_EXECUTE = 3, 5
+_Word = ctypes.c_size_t
+_MapNode = _Word * 7  # the next node, the key's std::string, and the start of the value's
+_Bytes = ctypes.c_char * (1 << 30)  # slicing this is quicker than string_at
 
-_libc = ctypes.CDLL(None)
+_libc = ctypes.CDLL(None, use_errno=True)
 _libc.calloc.restype = _libc.dlopen.restype = ctypes.c_void_p
 _libc.dlerror.restype = ctypes.c_char_p
 
@@ -46,6 +53,10 @@ class Library:
         if not self._handle:
             sys.exit(f"Failed to load Mesos: {os.fsdecode(_libc.dlerror())}")
         self._functions = ctypes.CDLL(path, handle=self._handle)
+        self._base = pointer_at(self._handle)  # the first field of the loader's link_map
+
+    def address_of(self, symbol: str) -> int:
+        return ctypes.cast(self._functions[symbol], ctypes.c_void_p).value or 0
 
     def call(self, symbol: str, *arguments: int) -> int:
         """Calls a function by its mangled name. The result is valid only if it returns an int."""
@@ -96,10 +107,27 @@ class Library:
 
     def do_without_curl(self) -> None:
         """Makes curl fail to initialise, which Mesos handles, instead of being a null pointer."""
-        base = pointer_at(self._handle)  # the first field of the loader's link_map
         returns_zero = ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value
         for slot in _CURL_SLOTS:
-            ctypes.c_void_p.from_address(base + slot).value = returns_zero
+            ctypes.c_void_p.from_address(self._base + slot).value = returns_zero
+
+    def redirect_call(self, offset: int, callback: "ctypes._CFuncPtr") -> None:
+        """Makes the call instruction at an offset in the library call `callback` instead.
+
+        A call reaches only 2 GB, so it goes through the spare stub. No thread may be running yet.
+        """
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
+        words([ctypes.cast(callback, ctypes.c_void_p).value or 0], self._base + _SPARE_SLOT)
+        operand = self._base + offset + 1
+        _protect(operand, _READ_WRITE)
+        ctypes.c_int32.from_address(operand).value = _SPARE_STUB - (offset + _CALL_SIZE)
+        _protect(operand, _READ_EXECUTE)
+
+
+def _protect(address: int, rights: int) -> None:
+    page = ctypes.c_void_p(address - address % _PAGE_SIZE)
+    if _libc.mprotect(page, ctypes.c_size_t(_PAGE_SIZE), rights):
+        sys.exit(f"Failed to change Mesos's code in memory: {os.strerror(ctypes.get_errno())}")
 
 
 def allocate(size: int = _OBJECT_SIZE) -> int:
@@ -128,6 +156,17 @@ def string(text: str, place: int = 0) -> int:
     """Builds a std::string, which is a pointer to its characters, a length and a capacity."""
     length = len(os.fsencode(text))
     return words([c_string(text), length, length, 0], place)
+
+
+def string_map(address: int, keys: Container[str], fold_case: bool = False) -> dict[str, str]:
+    """Returns these keys' entries of an unordered_map<string, string>, decoded as Latin-1."""
+    found, node = {}, _Word.from_address(address + 16).value
+    while node:
+        node, key_at, key_size, _, _, value_at, value_size = _MapNode.from_address(node)[:]
+        key = _Bytes.from_address(key_at)[:key_size].decode("latin-1")
+        if (key := key.lower() if fold_case else key) in keys:
+            found[key] = _Bytes.from_address(value_at)[:value_size].decode("latin-1")
+    return found
 
 
 def some(text: str) -> int:

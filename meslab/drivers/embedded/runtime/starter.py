@@ -10,7 +10,7 @@ import os
 import signal
 import sys
 
-from meslab.drivers.embedded.runtime import LOG_FILE, NODE_VARIABLE, daemon
+from meslab.drivers.embedded.runtime import LOG_FILE, NODE_VARIABLE, daemon, web_guard
 from meslab.drivers.embedded.runtime.supervisor import supervise
 
 
@@ -19,6 +19,7 @@ def main(arguments: list[str]) -> int:
     nodes = json.load(sys.stdin)
     _reset_signals()
     mesos = daemon.load(library)
+    web_guard.install(mesos)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.freeze()  # or each node's collector would write to the pages that they share
     for name, role, flags in nodes:

@@ -10,7 +10,7 @@ import signal
 import sys
 import threading
 
-from meslab.drivers.embedded.runtime import abi, commands, daemon, tree
+from meslab.drivers.embedded.runtime import abi, commands, daemon, tree, web_guard
 from meslab.drivers.embedded.runtime.abi import STRING, Library
 from meslab.drivers.embedded.runtime.switchboard_files import remove_socket
 
@@ -26,6 +26,7 @@ def main(arguments: list[str]) -> int:
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])  # before any thread starts
     os.environ["GLOG_minloglevel"] = "2"  # noqa: SIM112  # its stderr is the task's
     mesos = daemon.load(_library_of(os.getppid()))
+    web_guard.install(mesos)  # libprocess opens a port here too
     server = _create(mesos, flags)
     threading.Thread(target=_unblock_on_sigterm, args=(mesos, server), daemon=True).start()
     failure = _failure_of(mesos, mesos.make(f"{_SERVER}3runEv", server))
