@@ -47,12 +47,12 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     cluster = _ask_cluster(record, driver, max_wait) if record and driver else None
     facts = Facts(spec) if remote else gather_local(spec, seconds)
     problem = hostname_problem(record.plan) if record else None
-    view = state_error or _answer(cluster)
+    view = cluster.answer() if cluster else state_error
     holders = _ask_for_holders(view, seconds) if isinstance(view, ClusterView) else None
     return replace(
         facts,
         dry_run=planning.answer(),
-        cluster=view,
+        cluster=state_error or view,
         aws=_answer(aws),
         offer_holders=_answer(holders),
         hostname_problem=problem,

@@ -53,9 +53,10 @@ def test_a_restarted_agent_knows_which_gpu_a_checkpointed_task_holds(cluster):
     gpu = {"name": "gpus", "type": "SCALAR", "scalar": {"value": 1}}
     framework.launch(f"({OPENABLE}) >/tmp/held; sleep 600", resources=[*RESOURCES, gpu])
     [task] = cluster.wait_for_tasks(framework=framework.scheduler.framework_id)
-    agent = cluster.node(task.agent)
-    held = eventually(lambda: agent.host.run("cat /tmp/held").stdout.split())
-    agent.restart()
+    held = eventually(lambda: cluster.exec(task.agent, "cat /tmp/held").stdout.split())
+    framework.scheduler.call("SUPPRESS")
+    for agent in cluster.agents:  # which also takes the framework's offers back
+        agent.restart()
     run = spawn("run", "--name", cluster.name, "--gpus", 1, "--count", 3, "sh", "-c", HOLD)
     others = [name for _ in range(3) for name in run.stdout.readline().split()]
     run.terminate()
