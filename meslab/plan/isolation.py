@@ -9,6 +9,8 @@ from meslab.spec.resource import amount
 from meslab.spec.values import Warn
 
 _ISOLATORS = "filesystem/linux,docker/runtime,cgroups/cpu,cgroups/mem,cgroups/devices"
+# Mesos's default, and the volumes that the tasks of a group share, which filesystem/linux implies.
+_POSIX_ISOLATORS = "posix/cpu,posix/mem,volume/sandbox_path"
 _GPU_ISOLATOR = "gpu/nvidia"
 # compose/scripts provides what is at these paths.
 _DOCKER_FLAGS = {"docker": "/opt/meslab/docker", "docker_socket": "/run/meslab/docker.sock"}
@@ -28,7 +30,7 @@ def isolation_flags(
     The user's `isolation` replaces meslab's. Isolators for modules and devices are added to either.
     """
     if not host.privileged:
-        return {"launcher": "posix"}
+        return {"launcher": "posix", "isolation": group.flags.get("isolation", _POSIX_ISOLATORS)}
     default = f"{_ISOLATORS},{_GPU_ISOLATOR}" if assigned.fenced else _ISOLATORS
     chosen = group.flags.get("isolation", default).split(",")
     needed = [*["linux/devices"] * bool(group.devices), *(module.name for module in group.modules)]
