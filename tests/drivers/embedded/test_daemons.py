@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import urllib3
 
 import meslab
 from meslab.drivers.embedded.flags import SUPPORTED
@@ -53,6 +54,11 @@ def test_flags_reach_the_daemons_and_the_users_environment_does_not(start, monke
     assert "rate_limits" not in state(cluster.master_url)["flags"]
     assert state(cluster.agents[0].url)["flags"]["gc_delay"] == "2days"
     assert cluster.run(["true"]).exit_code == 0
+
+
+def test_the_master_and_the_agents_tell_their_version(one_agent):
+    for url in one_agent.master_url, one_agent.agents[0].url:
+        assert urllib3.request("GET", f"{url}/version").json()["version"] == "1.11.0"
 
 
 def test_every_supported_flag_is_one_that_mesos_has(embedded):

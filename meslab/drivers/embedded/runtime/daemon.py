@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from meslab.drivers.embedded.runtime import abi
+from meslab.drivers.embedded.runtime import NODE_VARIABLE, abi, docker_tasks
 from meslab.drivers.embedded.runtime.abi import STRING, Library, none, some, string
 
 _OPTIONAL_STRING = f"RK6OptionI{STRING}E"
@@ -31,6 +31,7 @@ def run(mesos: Library, role: str, flags: dict[str, str]) -> None:
     os.environ["LIBPROCESS_PORT"] = flags.pop("port")
     name = "master" if role == "master" else "slave(1)"
     mesos.call(f"_ZN7process10initializeE{_OPTIONAL_STRING}S9_S9_", some(name), none(), none())
+    _spawn(mesos, mesos.make("_ZN5mesos8internal14VersionProcessC1Ev"))  # serves /version
     actor = _start_master(mesos, flags) if role == "master" else _start_agent(mesos, name, flags)
     mesos.call("_ZN7process4waitERKNS_4UPIDERK8Duration", actor, abi.words([abi.FOREVER]))
 
@@ -60,6 +61,8 @@ def _start_agent(mesos: Library, name: str, values: dict[str, str]) -> int:
         mesos.make_or_exit(f"_ZN5mesos14SecretResolver6createE{_OPTIONAL_STRING}", none()),
         *[_NULL] * 3,
     )
+    if NODE_VARIABLE in os.environ:  # and so not in the base image of the tests
+        docker_tasks.refuse(mesos, containerizer)
     detector = mesos.make_or_exit(
         f"_ZN5mesos6master8detector14MasterDetector6createE{_OPTIONAL_STRING}SC_RKS3_I8DurationE",
         some(values["master"]),
@@ -89,7 +92,12 @@ def _start_agent(mesos: Library, name: str, values: dict[str, str]) -> int:
         none(),  # executor socket
         none(),  # authorizer
     )
-    return mesos.make("_ZN7process5spawnEPNS_11ProcessBaseEb", abi.virtual_base(agent, 1), False)
+    return _spawn(mesos, agent)
+
+
+def _spawn(mesos: Library, actor: int) -> int:
+    """Starts a libprocess actor, and returns its UPID."""
+    return mesos.make("_ZN7process5spawnEPNS_11ProcessBaseEb", abi.virtual_base(actor, 1), False)
 
 
 def _agent_flags(mesos: Library, values: dict[str, str]) -> int:
