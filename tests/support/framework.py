@@ -26,20 +26,39 @@ class Framework:
         info = {"name": "test", "user": "root", "capabilities": [{"type": c} for c in capabilities]}
         self.scheduler = Scheduler(Endpoint("master", cluster.master_url), info | more)
 
-    def accept(self, operation):
-        """`operation` makes one from a task's required fields."""
+    def accept(self, operation, before=()):
+        """`operation` makes one from a task's required fields. Those in `before` come first."""
         offer = self.event("OFFERS")["offers"][0]
         task = {"name": "probe", "task_id": TASK_ID, "agent_id": offer["agent_id"]}
-        operations = [operation(task | {"resources": RESOURCES})]
-        self.scheduler.call("ACCEPT", offer_ids=[offer["id"]], operations=operations)
+        operations = [*before, operation(task | {"resources": RESOURCES})]
+        again = {"refuse_seconds": 0}
+        self.scheduler.call("ACCEPT", offer_ids=[offer["id"]], operations=operations, filters=again)
 
     def launch(self, command=None, **fields):
         if command:
             fields["command"] = {"value": command} if isinstance(command, str) else command
         self.accept(lambda task: {"type": "LAUNCH", "launch": {"task_infos": [task | fields]}})
 
-    def kill(self, **fields):
-        self.scheduler.call("KILL", task_id=TASK_ID, **fields)
+    def launch_group(self, before=(), **tasks):
+        """Each keyword is a task's id, with its command or the fields of its TaskInfo."""
+        resources = [*RESOURCES, {"name": "disk", "type": "SCALAR", "scalar": {"value": 32}}]
+        executor = {"type": "DEFAULT", "executor_id": {"value": "pod"}, "resources": resources}
+        executor["framework_id"] = {"value": self.scheduler.framework_id}
+
+        def operation(required):
+            infos = [
+                required
+                | {"task_id": {"value": name}}
+                | ({"command": {"value": fields}} if isinstance(fields, str) else fields)
+                for name, fields in tasks.items()
+            ]
+            group = {"executor": executor, "task_group": {"tasks": infos}}
+            return {"type": "LAUNCH_GROUP", "launch_group": group}
+
+        self.accept(operation, before)
+
+    def kill(self, task="probe", **fields):
+        self.scheduler.call("KILL", task_id={"value": task}, **fields)
 
     def status(self):
         status = self.event("UPDATE")["status"]
@@ -57,6 +76,10 @@ class Framework:
         while (status := self.status())["state"] in UNFINISHED:
             pass
         return status
+
+    def endings(self, count):
+        """The last status of each of the next tasks that end, by the task's id."""
+        return {each["task_id"]["value"]: each for each in (self.ending() for _ in range(count))}
 
     def run(self, command=None, **fields):
         self.launch(command, **fields)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support.framework import RESOURCES, seconds
+from tests.support.framework import seconds
 from tests.support.observe import eventually, is_alive, pid_in
 from tests.support.server import serving
 
@@ -174,21 +174,6 @@ def test_a_frameworks_own_executor_is_launched_and_its_exit_is_reported(framewor
     assert framework.event("FAILURE")["status"] == 5 << 8
 
 
-def test_a_task_group_fails_with_a_reason(framework):
-    disk = {"name": "disk", "type": "SCALAR", "scalar": {"value": 32}}
-    executor = {"type": "DEFAULT", "executor_id": {"value": "pod"}, "resources": [*RESOURCES, disk]}
-    executor["framework_id"] = {"value": framework.scheduler.framework_id}
-
-    def launch_group(task):
-        group = {"tasks": [task | {"command": {"value": "true"}}]}
-        return {"type": "LAUNCH_GROUP", "launch_group": {"executor": executor, "task_group": group}}
-
-    framework.accept(launch_group)
-    status = framework.ending()
-    assert status["state"] == "TASK_FAILED"
-    assert "cannot run task groups" in status["message"]
-
-
 IMAGE = {"type": "DOCKER", "docker": {"name": "busybox"}}
 VOLUME = {"mode": "RW", "container_path": "/data", "host_path": "/tmp"}
 
@@ -196,7 +181,7 @@ VOLUME = {"mode": "RW", "container_path": "/data", "host_path": "/tmp"}
 @pytest.mark.parametrize(
     ("container", "reason"),
     [
-        ({"type": "DOCKER", "docker": {"image": "busybox"}}, "unknown container"),
+        ({"type": "DOCKER", "docker": {"image": "busybox"}}, "--driver docker"),
         ({"type": "MESOS", "mesos": {"image": IMAGE}}, "image"),
         ({"type": "MESOS", "volumes": [VOLUME]}, "olume"),
         ({"type": "MESOS", "network_infos": [{"name": "bridge"}]}, "network"),

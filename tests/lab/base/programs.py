@@ -1,6 +1,6 @@
 """Mesos's programs, for the lab's base image.
 
-The master, the agent, its isolators and the launcher are Apache's code. The executor, the
+The master, the agent, its isolators and the launcher are Apache's code. The executors, the
 fetcher and the I/O switchboard's main() are the embedded driver's, since Apache's file has none.
 """
 
@@ -88,6 +88,10 @@ def main(program, *arguments):
         from meslab.drivers.embedded.runtime import fetcher
 
         return fetcher.main(list(arguments))
+    if program == "default-executor":
+        from meslab.drivers.embedded.runtime import default_executor
+
+        return default_executor.main(list(arguments))
     if program == "io-switchboard":
         from meslab.drivers.embedded.runtime import switchboard
 

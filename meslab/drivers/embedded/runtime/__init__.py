@@ -4,11 +4,13 @@ starter               exits once it has forked the nodes
   supervisor          one for each node
     daemon            Apache's master or agent, called through abi
       fetcher         mesos-fetcher
-      switchboard     mesos-io-switchboard, one for each container with a terminal
+      switchboard     mesos-io-switchboard, one for each terminal or session
       launcher        mesos-containerizer, one for each container
-        executor      mesos-executor, a framework's own, or the dispatcher of `meslab run`
+        executor      mesos-executor, mesos-default-executor, a framework's own, or the dispatcher
           worker      under the dispatcher only, one for each running task
             the task
+      launcher        one for each nested container: a task of a group, a check or a session
+        the command
 """
 
 NODE_VARIABLE = "MESLAB_NODE_FOLDER"  # the environment variable that names the node of a process
@@ -23,7 +25,7 @@ ENFORCE_MEMORY = "meslab.enforce_memory"
 PROGRAMS = {
     "mesos-containerizer": "launcher",
     "mesos-executor": "executor",
-    "mesos-default-executor": "executor",
+    "mesos-default-executor": "default_executor",
     "mesos-fetcher": "fetcher",
     "mesos-io-switchboard": "switchboard",
 }

@@ -1,27 +1,58 @@
 """Runs a task's health check and its general check, by the rules of Mesos's src/checks."""
 
-import itertools
 import os
 import signal
 import socket
 import ssl
 import subprocess
+import threading
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from http.client import HTTPException
 
 from meslab.base.recordio import Json
 from meslab.drivers.embedded.runtime import commands
+from meslab.drivers.embedded.runtime.containers import AgentAwayError, RefusedError
+from meslab.drivers.embedded.runtime.event_loop import in_thread
+from meslab.drivers.embedded.runtime.task_info import check_status
+
+RunCommand = Callable[[Json, float | None], int]
+"""Runs a CommandInfo, and returns its exit code or raises TimeoutError."""
 
 
-def health_reports(check: Json, environment: dict[str, str]) -> Iterator[tuple[bool, bool]]:
+def start(
+    task: Json, run: RunCommand, report: Callable[[str, Json, bool], None], end: threading.Event
+) -> None:
+    """Runs the task's checks in threads until `end` is set.
+
+    `report` gets an update's reason, its fields, and whether the task must be killed.
+    """
+
+    def watch_health(check: Json) -> None:
+        for healthy, fatal in _health(check, _results(check, check.get("command"), run, end)):
+            report("REASON_TASK_HEALTH_CHECK_STATUS_UPDATED", {"healthy": healthy}, fatal)
+
+    def watch_changes(check: Json) -> None:
+        last: Json = {}
+        for result in _results(check, check.get("command", {}).get("command"), run, end):
+            if result != last:
+                report("REASON_TASK_CHECK_STATUS_UPDATED", check_status(task, result), False)
+            last = result
+
+    if "health_check" in task:
+        in_thread(watch_health, task["health_check"])
+    if "check" in task:
+        in_thread(watch_changes, task["check"])
+
+
+def _health(check: Json, results: Iterator[Json]) -> Iterator[tuple[bool, bool]]:
     """Yields (healthy, must be killed) after each counted failure, and on becoming healthy."""
     grace_ends = time.monotonic() + check.get("grace_period_seconds", 10)
     was_healthy, failures = False, 0
-    for result in _results(check, check.get("command"), environment):
+    for result in results:
         answered = 200 <= result.get("status_code", 0) < 400
         if answered or result.get("succeeded") or result.get("exit_code") == 0:
             if failures or not was_healthy:
@@ -32,31 +63,29 @@ def health_reports(check: Json, environment: dict[str, str]) -> Iterator[tuple[b
             yield False, failures >= check.get("consecutive_failures", 3)
 
 
-def check_reports(check: Json, environment: dict[str, str]) -> Iterator[Json]:
-    """Yields the check's result each time that it changes."""
-    results = _results(check, check.get("command", {}).get("command"), environment)
-    changes = itertools.groupby(itertools.chain([{}], results))
-    return (result for result, _ in itertools.islice(changes, 1, None))
-
-
-def _results(check: Json, command: Json | None, environment: dict[str, str]) -> Iterator[Json]:
+def _results(
+    check: Json, command: Json | None, run: RunCommand, end: threading.Event
+) -> Iterator[Json]:
     """Yields the result of each run. As in CheckStatusInfo, an empty result means no answer."""
-    time.sleep(check.get("delay_seconds", 15))
-    timeout = check.get("timeout_seconds", 20) or None
-    while True:
+    pause, timeout = check.get("delay_seconds", 15), check.get("timeout_seconds", 20) or None
+    while not end.wait(pause):
+        pause = check.get("interval_seconds", 10)
         result: Json = {}
-        with suppress(OSError, ValueError, HTTPException, subprocess.TimeoutExpired):
+        try:
             if check["type"] == "HTTP":
                 result = {"status_code": _get(check["http"], timeout)}
             elif check["type"] == "TCP":
                 result = {"succeeded": _connects(check["tcp"], timeout)}
             elif command:
-                result = {"exit_code": _run(command, environment, timeout)}
+                result = {"exit_code": run(command, timeout)}
+        except (AgentAwayError, RefusedError):  # which says nothing about the task
+            continue
+        except (OSError, ValueError, HTTPException):
+            pass
         yield result
-        time.sleep(check.get("interval_seconds", 10))
 
 
-def _run(command: Json, environment: dict[str, str], timeout: float | None) -> int:
+def run_as_child(environment: dict[str, str], command: Json, timeout: float | None) -> int:
     program, arguments = commands.program_and_arguments(command)
     with subprocess.Popen(
         arguments,
@@ -70,7 +99,7 @@ def _run(command: Json, environment: dict[str, str], timeout: float | None) -> i
             return process.wait(timeout)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)
-            raise
+            raise TimeoutError from None
 
 
 def _get(target: Json, timeout: float | None) -> int:

@@ -93,7 +93,10 @@ class _Dispatcher:
             os.read(self._signals[0], 64)
             self._stop()
         if self._agent.fileno() in ready:
-            for event in self._agent.receive():
+            self._poller.unregister(self._agent)
+            events = self._agent.receive()  # which may subscribe again, on another socket
+            self._poller.register(self._agent, select.POLLIN)
+            for event in events:
                 self._on_event(event)
 
     def _on_event(self, event: Json) -> None:
@@ -101,7 +104,7 @@ class _Dispatcher:
             case "LAUNCH":
                 self._launch(event)
             case "ACKNOWLEDGED":
-                self._agent.unacknowledged.discard(event["acknowledged"]["uuid"])
+                self._agent.acknowledge(event["acknowledged"])
             case "KILL":
                 for each in self._workers.values():
                     if each.task_id == event["kill"]["task_id"]:

@@ -2,21 +2,17 @@
 
 import json
 import os
-import queue
-import sched
 import signal
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from meslab.base.recordio import Json
-from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, commands, tree
+from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, commands, task_info, tree
 from meslab.drivers.embedded.runtime.agent_link import AgentLink, StatusSink
+from meslab.drivers.embedded.runtime.event_loop import EventLoop, in_thread
 from meslab.drivers.embedded.runtime.task_process import TaskProcess
 
-_DEFAULT_GRACE = 3.0
 _SHUTDOWN_MARGIN = 1.1  # the part of the agent's grace period that is kept for the last update
 _MEMORY_INTERVAL = 0.5
 OUTPUT_LOST = "Output could not be stored"
@@ -27,7 +23,7 @@ def main(arguments: list[str]) -> int:
 
 
 class Executor:
-    """Runs one task. Other threads only queue events, and the one in `serve` acts on them."""
+    """Runs one task, in the thread that calls `serve`."""
 
     def __init__(
         self, arguments: list[str], environment: dict[str, str], agent: StatusSink
@@ -36,8 +32,8 @@ class Executor:
         secrets = commands.variables(json.loads(flags.get("task_environment", "{}")))
         self._environment = environment | secrets
         self._agent = agent
-        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._timers = sched.scheduler()
+        self._loop = EventLoop()
+        self._timers = self._loop.timers
         self._framework: Json = {}
         self._task: Json = {}
         self._base_status: Json = {}  # in every update: the task id and the latest check results
@@ -52,29 +48,17 @@ class Executor:
         tree.set_name("mesos-executor")
         agent = AgentLink(environment)
         executor = cls(arguments, environment, agent)
-        executor._watch(partial(executor._watch_agent, agent))
+        executor._loop.listen(agent, executor._on_event)
         executor.serve()
         return 0
 
     def deliver(self, event: Json) -> None:
         """Queues an event of the agent's. Any thread may call this."""
-        self._inbox.put(partial(self._on_event, event))
+        self._loop.call(self._on_event, event)
 
     def serve(self) -> None:
         """Acts on events until the task has ended and its updates are acknowledged."""
-        while not self._done or self._agent.unacknowledged:
-            with suppress(queue.Empty):
-                self._inbox.get(timeout=self._timers.run(blocking=False))()
-
-    def _watch(self, watcher: Callable[[], None]) -> None:
-        threading.Thread(target=watcher, daemon=True).start()
-
-    def _watch_agent(self, agent: AgentLink) -> None:
-        with suppress(OSError):
-            while True:
-                for event in agent.receive():
-                    self.deliver(event)
-        os._exit(1)  # the launcher then kills the task
+        self._loop.run_until(lambda: self._done and not self._agent.unacknowledged)
 
     def _on_event(self, event: Json) -> None:
         match event["type"]:
@@ -82,39 +66,37 @@ class Executor:
                 self._framework = event["subscribed"]["framework_info"]
             case "LAUNCH":
                 self._launch(event["launch"]["task"])
-            case "LAUNCH_GROUP":
-                for task in event["launch_group"]["task_group"]["tasks"]:
-                    self._refuse(task, "meslab's embedded driver cannot run task groups (pods)")
             case "ACKNOWLEDGED":
-                self._agent.unacknowledged.discard(event["acknowledged"]["uuid"])
+                self._agent.acknowledge(event["acknowledged"])
             case "KILL":
-                self._kill(_grace(event["kill"], _grace(self._task, _DEFAULT_GRACE)))
+                self._kill(task_info.grace(event["kill"], self._task))
             case "SHUTDOWN":
                 period = self._environment["MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD"]
                 self._kill(commands.seconds(period) - _SHUTDOWN_MARGIN)
                 self._done = self._process is None
 
     def _launch(self, task: Json) -> None:
-        self._task, self._base_status = task, _first_status(task)
+        self._task, self._base_status = task, task_info.first_status(task)
         self._update("TASK_STARTING")
-        role = task["resources"][0].get("allocation_info", {}).get("role", "*")
         self._environment |= commands.variables(task["command"].get("environment"))
-        self._environment["MESOS_ALLOCATION_ROLE"] = role
+        self._environment["MESOS_ALLOCATION_ROLE"] = task_info.role(task)
         try:
             command = self._command(task, self._environment)
             tty_info = task.get("container", {}).get("tty_info")
             process = self._process = TaskProcess(command, self._environment, tty_info)
         except (OSError, ValueError, KeyError) as error:
-            self._refuse(task, f"Command could not be started: {error}")
+            self._update("TASK_FAILED", message=f"Command could not be started: {error}")
+            self._done = True
             return
         self._update("TASK_RUNNING")
-        self._watch(lambda: self._inbox.put(partial(self._on_exit, process, process.wait())))
-        if "health_check" in task:
-            self._watch(self._watch_health)
-        if "check" in task:
-            self._watch(self._watch_check)
-        if limit := int(task.get("max_completion_time", {}).get("nanoseconds", 0)):
-            self._timers.enter(limit / 1e9, 0, self._fail, ("REASON_MAX_COMPLETION_TIME_REACHED",))
+        in_thread(lambda: self._loop.call(self._on_exit, process, process.wait()))
+        if task_info.has_checks(task):
+            from meslab.drivers.embedded.runtime import checks
+
+            run = partial(checks.run_as_child, self._environment)
+            checks.start(task, run, partial(self._loop.call, self._on_check), threading.Event())
+        if limit := task_info.time_limit(task):
+            self._timers.enter(limit, 0, self._fail, ("REASON_MAX_COMPLETION_TIME_REACHED",))
         if any(
             label["key"] == ENFORCE_MEMORY for label in task.get("labels", {}).get("labels", [])
         ):
@@ -128,32 +110,12 @@ class Executor:
         command: Json = task["command"]
         return command
 
-    def _refuse(self, task: Json, message: str) -> None:
-        self._agent.update(_first_status(task) | {"state": "TASK_FAILED", "message": message})
-        self._done = True
-
-    def _watch_health(self) -> None:
-        from meslab.drivers.embedded.runtime.checks import health_reports
-
-        for healthy, fatal in health_reports(self._task["health_check"], self._environment):
-            reason = "REASON_TASK_HEALTH_CHECK_STATUS_UPDATED"
-            self._inbox.put(partial(self._on_check, reason, {"healthy": healthy}, fatal))
-
-    def _watch_check(self) -> None:
-        from meslab.drivers.embedded.runtime.checks import check_reports
-
-        for result in check_reports(self._task["check"], self._environment):
-            fields = _check_status(self._task, result)
-            self._inbox.put(
-                partial(self._on_check, "REASON_TASK_CHECK_STATUS_UPDATED", fields, False)
-            )
-
     def _on_check(self, reason: str, fields: Json, fatal: bool) -> None:
         if self._process and self._killed_at is None:
             self._base_status |= fields
             self._update("TASK_RUNNING", reason=reason)
             if fatal:
-                self._kill(_grace(self._task, _DEFAULT_GRACE))
+                self._kill(task_info.grace(self._task))
                 self._final_status["healthy"] = False
 
     def _check_memory(self, megabytes: float) -> None:
@@ -175,7 +137,7 @@ class Executor:
             return
         if self._killed_at is None:
             self._final_status, self._killed_at = {"state": "TASK_KILLED"}, time.monotonic()
-            if {"type": "TASK_KILLING_STATE"} in self._framework.get("capabilities", []):
+            if task_info.wants_killing_state(self._framework):
                 self._update("TASK_KILLING")
             self._send(signal.SIGTERM)
         self._timers.enterabs(self._killed_at + grace, 0, self._send, (signal.SIGKILL,))
@@ -196,17 +158,3 @@ class Executor:
 
     def _update(self, state: str, **more: object) -> None:
         self._agent.update(self._base_status | {"state": state} | more)
-
-
-def _first_status(task: Json) -> Json:
-    return {"task_id": task["task_id"]} | (_check_status(task, {}) if "check" in task else {})
-
-
-def _check_status(task: Json, result: Json) -> Json:
-    kind = task["check"]["type"]
-    return {"check_status": {"type": kind, kind.lower(): result}}
-
-
-def _grace(message: Json, default: float) -> float:
-    period = message.get("kill_policy", {}).get("grace_period")
-    return int(period["nanoseconds"]) / 1e9 if period else default

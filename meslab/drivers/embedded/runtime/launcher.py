@@ -22,10 +22,25 @@ def main(arguments: list[str]) -> int:
         return 1
     # The switchboard ends when the last process has closed the terminal.
     after_fork = leave_terminal if "tty_slave_path" in info else None
-    status = tree.contain(lambda: _become_executor(info), after_fork)
-    with open(os.path.join(_flag("RUNTIME_DIRECTORY"), "status"), "w") as file:
-        file.write(str(status))
+
+    def run_container() -> int:
+        status = tree.contain(lambda: _become_executor(info), after_fork)
+        with open(os.path.join(_flag("RUNTIME_DIRECTORY"), "status"), "w") as file:
+            file.write(str(status))
+        return 0
+
+    if _is_nested():
+        # SIGKILL for a nested container hits this process alone. The agent then kills what is in
+        # this session, and its descendants, so a second launcher keeps all orphans among those.
+        tree.contain(run_container, after_fork)
+    else:
+        run_container()
     os._exit(0)
+
+
+def _is_nested() -> bool:
+    """Returns whether this container's runtime folder lies within that of another."""
+    return os.path.exists(os.path.join(_flag("RUNTIME_DIRECTORY"), os.pardir, os.pardir, "pid"))
 
 
 def _flag(name: str) -> str:
@@ -49,10 +64,14 @@ def _become_executor(info: Json) -> int:
         os.chdir(info.get("working_directory", "."))
         _set_limits(info.get("rlimits", {}).get("rlimits", []))
         # meslab's own executors run in this process, to save starting Python again.
-        if _is_meslab_executor(program):
+        if (module := _meslab_module(program)) == "executor":
             from meslab.drivers.embedded.runtime.executor import Executor
 
             return Executor.run(arguments[1:], environment)
+        if module == "default_executor":
+            from meslab.drivers.embedded.runtime import default_executor
+
+            return default_executor.run(environment)
         if arguments[-2:] == _DISPATCHER:
             from meslab.drivers.embedded.runtime import dispatcher
 
@@ -69,10 +88,11 @@ def _become_executor(info: Json) -> int:
         return 127
 
 
-def _is_meslab_executor(program: str) -> bool:
+def _meslab_module(program: str) -> str | None:
+    """Returns the module behind a program in an agent's launcher_dir, or None."""
     folder, name = os.path.split(program)
     has_launcher = os.path.exists(os.path.join(folder, "mesos-containerizer"))
-    return os.path.isabs(folder) and has_launcher and PROGRAMS.get(name) == "executor"
+    return PROGRAMS.get(name) if os.path.isabs(folder) and has_launcher else None
 
 
 def _set_limits(limits: list[Json]) -> None:
