@@ -80,9 +80,8 @@ def test_msh_runs_a_command_and_reports_a_failure(msh, options, shared, tmp_path
     assert "with message 'Command exited with status 5'" in result.stderr
 
 
-@pytest.mark.parametrize(
-    "options", [[], ["-tty"], ["-tty", "-pod"]], ids=["plain", "tty", "tty-pod"]
-)
+# Not both options: Apache's launcher exits if msh sets the window's size while it starts.
+@pytest.mark.parametrize("options", [[], ["-tty"], ["-pod"]], ids=["plain", "tty", "pod"])
 def test_msh_attaches_to_its_task(cluster, msh, options):
     if not cluster.agents[0].url.endswith(":5051"):
         unavailable("msh attaches only on port 5051, which another program has")
@@ -97,7 +96,7 @@ def test_msh_attaches_to_its_task(cluster, msh, options):
         eventually(lambda: attachments() > before)
         terminal.sendline("hello")
         terminal.expect_exact("got hello")
-        terminal.expect_exact("31 97" if options else "0 0")
+        terminal.expect_exact("31 97" if "-tty" in options else "0 0")
         terminal.sendline()
         assert exit_code(terminal) == 0
 
@@ -134,10 +133,13 @@ def test_mesos_cli_runs_commands_in_a_task(task_exec):
         assert exit_code(terminal) == 6
 
 
-def test_toil_runs_a_workflow(cluster, clients, shared, tmp_path):
+def test_toil_runs_a_workflow(driver, cluster, clients, shared, tmp_path):
     words = [clients / "toil/bin/python", SCHEDULERS / "toil_workflow.py", shared / tmp_path.name]
     words += ["--batchSystem=mesos", f"--mesosEndpoint={cluster.env()['MESOS_MASTER']}"]
-    words += ["--defaultMemory=256Mi", "--defaultDisk=16Mi", "--retryCount=0"]
+    words += ["--defaultMemory=256Mi", "--defaultDisk=16Mi"]
+    # With cgroups, Mesos ends Toil's executor whenever it is idle, since it has no resources. So a
+    # job can be lost each time that another ends, which here is twice at most.
+    words += [f"--retryCount={2 if driver == 'docker' else 0}", "--retryBackoffSeconds=0.1"]
     # With these two, Toil names its executor by its full path, which agents do not have in PATH.
     full_paths = {"TOIL_CHECK_ENV": "True", "CONDA_DEFAULT_ENV": str(clients / "toil")}
     result = run(words, env={"HOME": str(tmp_path), "PATH": os.defpath} | full_paths)

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 import meslab
+from meslab.drivers.embedded.runtime.tree import describe
 from tests.support.framework import RESOURCES, Framework, seconds
 from tests.support.observe import eventually, is_alive, pid_in
 
@@ -158,6 +159,10 @@ def test_a_general_check_reports_its_exit_code(framework):
     framework.launch_group(one=task("sleep 600", check=check))
     status = framework.until("reason", "REASON_TASK_CHECK_STATUS_UPDATED")
     assert status["check_status"] == {"type": "COMMAND", "command": {"exit_code": 4}}
+
+
+def test_a_wait_status_that_names_no_signal_can_be_described():
+    assert describe(-96) == "terminated with signal Unknown signal 96"
 
 
 def test_a_task_finds_its_persistent_volume_in_its_sandbox(start):

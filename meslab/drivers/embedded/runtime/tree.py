@@ -172,6 +172,8 @@ def contain(work: Callable[[], int], after_fork: Callable[[], None] | None = Non
 
 def describe(exit_code: int) -> str:
     """Describes an exit in Mesos's words, which frameworks parse. A negative code is a signal."""
+    if -exit_code >= signal.NSIG:  # as Apache's launcher records if a signal comes as it starts
+        return f"terminated with signal Unknown signal {-exit_code}"
     if exit_code < 0:
         return f"terminated with signal {signal.strsignal(-exit_code)}"
     return f"exited with status {exit_code}"
