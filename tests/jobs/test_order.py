@@ -1,6 +1,9 @@
 """Who gets the resources, on a real master and agent."""
 
+import shutil
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -191,3 +194,22 @@ def test_bad_options_are_refused_and_nothing_is_queued(cluster, words, message):
     before = cluster.jobs(all=True)
     assert message in meslab_cli("run", "--name", cluster.name, *words, "true", expect=2).stderr
     assert cluster.jobs(all=True) == before
+
+
+def test_whole_numbers_may_be_floats(cluster):
+    job = cluster.submit(["true"], count=2.0, priority=1.0, retries=1.0, gang=True)
+    assert [task.exit_code for task in cluster.wait(job.id, 30).tasks] == [0, 0]
+
+
+def test_text_that_has_no_encoding_is_refused(cluster):
+    with pytest.raises(meslab.InputError, match=r"cannot hold '\\ud800'"):
+        cluster.submit(["echo", "\ud800"])
+
+
+def test_two_installations_of_meslab_share_a_cluster(cluster, tmp_path):
+    shutil.copytree(Path(meslab.__file__).parent, tmp_path / "other/meslab")
+    first = cluster.submit(gated("first"))
+    await_start("first")
+    submit = [sys.executable, "-m", "meslab", "run", "--name", cluster.name, "-d", "true"]
+    job_id = subprocess.check_output(submit, cwd=tmp_path / "other", text=True).strip()
+    assert (cluster.wait(job_id, 30).exit_code, cluster.job(first.id).state) == (0, "running")

@@ -13,7 +13,7 @@ from meslab.jobs.scheduler.loop import Loop
 from meslab.jobs.scheduler.model import Outcome, Settings, TaskRecord
 from meslab.jobs.scheduler.offer_book import OfferBook
 from meslab.jobs.scheduler.queued_job import QueuedJob
-from meslab.jobs.scheduler.review import WaitReview, foreign_use
+from meslab.jobs.scheduler.review import ReviewInput, WaitReview, foreign_use, read_cluster
 from meslab.jobs.scheduler.subscription import Handlers, Subscription
 from meslab.jobs.scheduler.table import JobTable
 from meslab.jobs.scheduler.tracker import TaskTracker
@@ -68,7 +68,7 @@ class Framework:
         """Ends a job early. Without a master, its tasks are killed through their agents."""
         self._tracker.stop(job, outcome, self._review.never_started(job, outcome))
         if self._outage:
-            self._tracker.abandon(list(job.live.values()), outcome)
+            self._tracker.end_unconfirmed(list(job.live.values()), outcome)
 
     def release(self) -> None:
         """Tears the framework down now if it has no job."""
@@ -99,7 +99,7 @@ class Framework:
     def _allocate(self, offers: OfferBook, revive: bool) -> None:
         table = self._table
         table.has_changed = self._has_new_offers = False
-        waiting = offers.allocate(self._agents, self._on_front)
+        waiting = offers.allocate(self._agents, self._on_turn)
         revive, table.has_changed = revive or table.has_changed, False
         self._set_waiting(waiting)
         if not table.commit():
@@ -116,7 +116,7 @@ class Framework:
         table.has_changed = self._has_new_offers = False
         self._set_waiting(list(table.ready()))
         for job in self._waiting:
-            self._on_front(job)
+            self._on_turn(job)
             if why:
                 table.set_reason(job, why)
         table.commit()
@@ -124,7 +124,7 @@ class Framework:
             self._offers.cancel_launches()
             self._offers.answer([], revive=False)
 
-    def _on_front(self, job: QueuedJob) -> None:
+    def _on_turn(self, job: QueuedJob) -> None:
         """Marks a job as next in line. A detached job's time limit counts from here."""
         if job.status.state == "queued":
             job.status.state = "waiting"
@@ -173,20 +173,22 @@ class Framework:
             return
         if self._subscription and self._offers and self._waiting:
             then = partial(self._finish_review, self._offers, dict(self._table.live))
-            self._loop.in_thread(self._subscription.agents.refresh, then)
+            read = partial(read_cluster, self._subscription.agents, self._review.is_stalled)
+            self._loop.in_thread(read, then)
         else:
             self._review_at = None
 
     def _finish_review(
-        self, offers: OfferBook, before: dict[str, TaskRecord], agents: list[AgentView] | None
+        self, offers: OfferBook, before: dict[str, TaskRecord], view: ReviewInput | None
     ) -> None:
         self._review_at = None
-        if agents is None or offers is not self._offers or self._table.write_error:
+        if view is None or offers is not self._offers or self._table.write_error:
             return
-        self.on_agents(agents)
-        offers.foreign_use = foreign_use(agents, (before | self._table.live).values())
+        self.on_agents(view.agents)
+        offers.foreign_use = foreign_use(view.agents, (before | self._table.live).values())
         waiting = [job for job in self._waiting if job.id in self._table.jobs and job.pending]
-        if self._review.review(waiting, self.settings.plan, agents, offers.saved_for):
+        self._review.review(waiting, self.settings.plan, view, offers.saved_for)
+        if self._review.is_stalled:
             offers.start_afresh()
         self._review_interval = min(self._review_interval * 1.5, _LONGEST_REVIEW_INTERVAL)
 
@@ -195,6 +197,7 @@ class Framework:
     def _connect(self, now: float) -> None:
         if now < self._connect_at or "settings" not in self._table.variables:
             return
+        self._connect_at = now + _RECONNECT_PAUSE  # in case each subscription fails at once
         variables, settings = self._table.variables, self.settings
         is_trusted = self._is_master_confirmed or settings.trusts_any_master
         handlers = Handlers(
@@ -250,14 +253,14 @@ class Framework:
         is_lost = isinstance(error, UnreachableError)
         why = f"The master does not answer. {RESTART_HINT}" if is_lost else " ".join(error.args)
         self._outage = self._outage[0] if self._outage else now, why
-        if not is_lost or now - self._outage[0] >= self.settings.max_outage:
+        if not is_lost or now - self._outage[0] >= self.settings.max_master_outage:
             self.end_foreground_runs(MASTER_LOST if is_lost else Outcome("failed", 1, why))
 
     def end_foreground_runs(self, outcome: Outcome) -> None:
         runs = [job for job in self._table.jobs.values() if not job.is_detached]
         for job in runs:
             self._tracker.stop(job, outcome, self._review.never_started(job, outcome))
-        self._tracker.abandon([task for job in runs for task in job.live.values()], outcome)
+        self._tracker.end_unconfirmed([task for job in runs for task in job.live.values()], outcome)
 
     def _on_removed(self) -> None:
         """Goes on under a new id. Mesos kills the tasks of the framework that was torn down."""
@@ -266,8 +269,9 @@ class Framework:
         for job in {self._table.jobs[task.job] for task in tasks}:
             if not job.is_detached:
                 self._tracker.stop(job, outcome)
-        self._tracker.abandon(tasks, outcome)
+        self._tracker.end_unconfirmed(tasks, outcome)
         self._table.set_variable("framework_id", None)
+        self._connect_at = 0.0
 
     def _disconnect(self) -> None:
         if self._subscription:
@@ -279,11 +283,11 @@ class Framework:
         if not self._subscription or now - self._busy_at < _IDLE_SECONDS:
             return
 
-        def finish() -> None:
-            self._is_tearing_down = False
-            self._table.set_variable("framework_id", None)
+        def finish(is_done: bool) -> None:
+            self._is_tearing_down, self._connect_at = False, 0.0
+            if is_done:
+                self._table.set_variable("framework_id", None)
 
-        self._subscription.call("TEARDOWN")
-        self._subscription.close(then=finish)
-        self._subscription, self._is_tearing_down = None, True
+        self._subscription.tear_down(then=finish)
+        self._is_tearing_down = True
         self._disconnect()
