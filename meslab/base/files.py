@@ -31,6 +31,13 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_private(path: Path, content: bytes) -> None:
+    """Writes a file that only its owner can read, and makes its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(mode=0o600)
+    path.write_bytes(content)
+
+
 @contextmanager
 def locked(path: Path, reporter: Reporter, activity: str) -> Iterator[None]:
     """Holds a lock across processes, and tells the user if it has to wait for the lock."""

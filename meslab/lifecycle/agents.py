@@ -10,6 +10,7 @@ from meslab.clients.endpoint import RefusedError
 from meslab.drivers.loopback import claim_ports
 from meslab.drivers.optional import Resizable
 from meslab.lifecycle.faults import Faults
+from meslab.lifecycle.flag_files import with_checked_files
 from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.agent import plan_agent
 from meslab.plan.defaults import fill_in
@@ -33,6 +34,7 @@ def add_agent(faults: Faults, like: str | None, options: Mapping[str, Any]) -> P
     reserved = reserved_ports(hosts, single, lambda text: None, include_self=True)
     with claim_ports(single, reserved, (1, 1)) as ports:
         node = plan_agent(spec, record.plan, single.agents[0], hosts[None], ports, warn)
+        [node] = with_checked_files(Plan((node,)), warn).nodes
         driver.check(spec, Plan((node,)))
         add_planned_agent(faults, node)
     return node

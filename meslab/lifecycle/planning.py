@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from meslab.drivers.loopback import can_listen, claim_ports
+from meslab.lifecycle.flag_files import with_checked_files
 from meslab.lifecycle.target import Target
 from meslab.plan.build import build_plan
 from meslab.plan.facts import HostFacts, Hosts, Ports
@@ -45,7 +46,7 @@ def plan_with_ports(target: Target, warn: Warn) -> Iterator[Plan]:
 def _new_plan(target: Target, hosts: Hosts, ports: Ports, warn: Warn) -> Plan:
     if target.discovery:
         hosts = target.discovery.added_to(hosts, target.spec, warn)
-    plan = build_plan(target.spec, hosts, ports, warn)
+    plan = with_checked_files(build_plan(target.spec, hosts, ports, warn), warn)
     target.driver.check(target.spec, plan)
     return plan
 

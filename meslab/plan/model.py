@@ -69,6 +69,8 @@ class PlannedNode:
     flags: dict[str, str]
     container: Container | None = None
     host: str | None = None  # set only on remote drivers
+    secrets: dict[str, str] | None = None
+    """The files to write for the node, which other users must not read, as {path: content}."""
 
     @property
     def address(self) -> tuple[str, int]:
@@ -176,7 +178,6 @@ class Plan:
         nodes = []
         for node in data["nodes"]:
             container = Container(**node["container"]) if "container" in node else None
-            nodes.append(
-                PlannedNode(node["name"], node["role"], node["flags"], container, node.get("host"))
-            )
+            optional = container, node.get("host"), node.get("secrets")
+            nodes.append(PlannedNode(node["name"], node["role"], node["flags"], *optional))
         return cls(tuple(nodes))

@@ -6,6 +6,7 @@ from typing import Any
 
 from meslab.spec.attributes import format_attributes, parse_attributes
 from meslab.spec.document import Unquoted
+from meslab.spec.flag_values import as_mesos_reads
 from meslab.spec.resources import format_resources, parse_resources
 from meslab.spec.values import Warn
 
@@ -64,6 +65,7 @@ def _flag(name: str, value: Any) -> tuple[str, str]:
         raise ValueError(f"the flag {name!r} has no value. For a switch, write {name}: true")
     if isinstance(value, Unquoted):
         value = _BOOLEANS.get(value.lower(), value)
+    value = as_mesos_reads(name.lower().replace("-", "_"), value)
     if value and isinstance(value, list) and all(isinstance(each, str | int) for each in value):
         value = ",".join(map(str, value))
     text = str(value) if isinstance(value, str) else json.dumps(value)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from meslab.base.errors import InputError, closest_match
 from meslab.spec.document import Document, Location
 from meslab.spec.ec2 import Ec2
+from meslab.spec.flag_values import with_absolute_paths
 from meslab.spec.hosts import Host
 from meslab.spec.model import AgentGroup, Images, Spec
 from meslab.spec.paths import Module, Mount
@@ -69,6 +70,8 @@ def spec_from_document(
     return spec.model_copy(
         update={
             "agents": [group.resolved(folder, spec.hosts) for group in spec.agents],
+            "master_flags": with_absolute_paths(spec.master_flags, folder),
+            "marathon_flags": with_absolute_paths(spec.marathon_flags, folder),
             "mounts": [mount.resolved(folder) for mount in spec.mounts],
             "hosts": [host.resolved(folder) for host in spec.hosts],
             "vm": spec.vm.resolved(folder),

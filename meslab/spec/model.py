@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 from meslab.spec import fields
 from meslab.spec.drivers import DRIVERS, REMOTE_DRIVERS
 from meslab.spec.ec2 import Ec2, InstanceType
+from meslab.spec.flag_values import with_absolute_paths
 from meslab.spec.hosts import MAX_HOSTS, Host, split_list
 from meslab.spec.names import DEFAULT_NAME, check_image, check_name
 from meslab.spec.paths import Device, LocalPath, Module, Mount, absolute
@@ -109,7 +110,8 @@ class AgentGroup(Section):
             m.model_copy(update={"library": absolute(m.library, folder)}) for m in self.modules
         ]
         discover = self.discover and absolute(self.discover, folder)
-        return self.model_copy(update={"discover": discover, "modules": modules, "hosts": names})
+        paths = {"discover": discover, "flags": with_absolute_paths(self.flags, folder)}
+        return self.model_copy(update=paths | {"modules": modules, "hosts": names})
 
     def given(self, name: str) -> list[Resource]:
         """Returns the entries of `resources` that have this name."""

@@ -19,7 +19,7 @@ import psutil
 
 from meslab.base import home
 from meslab.base.errors import InputError, MeslabError
-from meslab.base.files import nearest_folder, remove_folder
+from meslab.base.files import nearest_folder, remove_folder, write_private
 from meslab.base.reporter import Reporter
 from meslab.drivers.embedded import flags, processes, programs
 from meslab.drivers.embedded.host import check_host, find_gpus
@@ -109,6 +109,8 @@ class EmbeddedDriver(Driver, Resizable):
         environment = inherited | programs.install(self._programs)
         for node in nodes:
             (self._nodes / node.name).mkdir(parents=True, exist_ok=True)
+            for path, secret in (node.secrets or {}).items():
+                write_private(Path(path), secret.encode())
         starter = subprocess.run(
             [*programs.command("starter"), library_path(), self._nodes],
             input=json.dumps([[node.name, node.role, node.flags] for node in nodes]).encode(),

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from meslab.base.errors import InputError
+from meslab.base.files import write_private
 from meslab.base.recordio import Json
 from meslab.drivers.engine.containers import command_of, container_of, image_of
 from meslab.drivers.engine.node_image import build_files, compose_folder
@@ -24,6 +25,12 @@ def compose_file(name: str, plan: Plan, folder: str) -> str:
     volumes: Json = {name: {} for node in plan.nodes for name in container_of(node).volumes}
     project = "meslab-" + re.sub(r"[^a-z0-9_-]", "-", name.lower())
     document = {"name": project, "services": services, "volumes": volumes}
+    if configs := {
+        _config_name(node, path): {"content": secret}
+        for node in plan.nodes
+        for path, secret in (node.secrets or {}).items()
+    }:
+        document["configs"] = configs
     return _HEADING + yaml.safe_dump(_escape_dollars(document), sort_keys=False, width=1000)
 
 
@@ -36,6 +43,8 @@ def write_folder(name: str, plan: Plan, folder: Path) -> None:
     for path, content in files.items():
         if (folder / path).exists() and (folder / path).read_bytes() != content:
             raise InputError(f"{folder / path} exists.", "Remove that file, or use another folder.")
+    if any(node.secrets for node in plan.nodes):
+        write_private(folder / "compose.yaml", files.pop("compose.yaml"))
     for path, content in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_bytes(content)
@@ -70,16 +79,23 @@ def service_of(node: PlannedNode, folder: str) -> Json:
 
 
 def _service_with_network(plan: Plan, node: PlannedNode, folder: str) -> Json:
-    hostname, port = node.address
+    container, (hostname, port) = container_of(node), node.address
     first = node is plan.master  # the others use the image that it builds
     spans = [f"{low}-{high}" for low, high in task_ports(Plan((node,))).spans if plan.marathon]
     extra = {
-        "build": first and {"context": folder, "args": {"BASE": container_of(node).base_image}},
+        "build": first and {"context": folder, "args": {"BASE": container.base_image}},
+        "configs": [{"source": _config_name(node, p), "target": p} for p in node.secrets or ()],
+        # Without this, root cannot read a mounted file that is private to the user.
+        "cap_add": container.files and container.cap_drop and ["DAC_OVERRIDE"],
         "depends_on": _dependencies(plan, node),
         "networks": {"default": {"aliases": [hostname]}},
         "ports": [f"{LOOPBACK}:{each}:{each}" for each in (port, *spans)],
     }
     return service_of(node, folder) | {key: value for key, value in extra.items() if value}
+
+
+def _config_name(node: PlannedNode, path: str) -> str:
+    return f"{node.name}-{Path(path).name}"
 
 
 def _dependencies(plan: Plan, node: PlannedNode) -> list[str]:

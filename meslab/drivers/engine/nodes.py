@@ -1,5 +1,6 @@
 """Creates, starts and removes a cluster's containers, volumes and network."""
 
+import io
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -20,6 +21,7 @@ from meslab.drivers.engine.network import addresses_of, ensure_network, remove_n
 from meslab.drivers.engine.oneshot_container import run_once
 from meslab.drivers.interface import GRACE
 from meslab.plan.container import TOOLS_FOLDER
+from meslab.plan.flag_files import FLAGS_FOLDER
 from meslab.plan.model import Plan, PlannedNode
 
 _AT_ONCE = 16
@@ -64,9 +66,8 @@ class NodeContainers:
                 if not old or not self._is_reusable(old, settings):
                     self._remove_container(settings["name"])
                     self._api.create_container(**settings)
-                if files := container_of(node).files:
-                    contents = {path: Path(source).read_bytes() for path, source in files.items()}
-                    self._api.put_archive(settings["name"], "/", archive_of(contents))
+                if container_of(node).files or node.secrets:
+                    self._api.put_archive(settings["name"], "/", _files_of(node))
                 self._api.start(settings["name"])
             except APIError as error:
                 problem = f"The engine cannot start {node.name}: {error.explanation}"
@@ -133,6 +134,19 @@ class NodeContainers:
                 if error.status_code != _CONFLICT:
                     raise
                 self._api.wait(container, timeout=self._api.timeout, condition="removed")
+
+
+def _files_of(node: PlannedNode) -> io.BytesIO:
+    contents = {path: secret.encode() for path, secret in (node.secrets or {}).items()}
+    for path, source in container_of(node).files.items():
+        try:
+            contents[path] = Path(source).read_bytes()
+        except OSError as error:
+            problem = f"{node.name} needs {source}, which cannot be read: {error.strerror}."
+            raise MeslabError(problem, "Restore the file.") from None
+    # Marathon does not run as root, and has no tasks to hide its files from.
+    private = [p for p in contents if p.startswith(FLAGS_FOLDER) and node.role != "marathon"]
+    return archive_of(contents, private)
 
 
 def _for_each(items: Iterable[_T], function: Callable[[_T], _R]) -> list[_R]:

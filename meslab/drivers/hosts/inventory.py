@@ -81,9 +81,14 @@ def _host(nodes: Sequence[PlannedNode], project: str, images: Mapping[str, str])
         "meslab_ports": [str(a) if a == b else f"{a}-{b}" for a, b in all_ports(nodes).spans],
         "meslab_cards": list(dict.fromkeys(card for each in containers for card in each.cards)),
         "meslab_files": {
-            copy: container_of(node).files[path]
+            _copies(node, project)[path]: source
             for node in nodes
-            for path, copy in _copies(node, project).items()
+            for path, source in container_of(node).files.items()
+        },
+        "meslab_secrets": {
+            _copies(node, project)[path]: secret
+            for node in nodes
+            for path, secret in (node.secrets or {}).items()
         },
         "meslab_nodes": {node.name: _node(node, project, images.get(node.name)) for node in nodes},
     }
@@ -110,8 +115,11 @@ def _task_network(plan: Plan, nodes: Sequence[PlannedNode]) -> Json:
 
 def _copies(node: PlannedNode, project: str) -> dict[str, str]:
     """Returns the path on the host of each of the node's files, by its path in the node."""
-    folder = f"{HOST_FOLDER}/{project}/files"
-    return {path: f"{folder}/{node.name}-{Path(path).name}" for path in container_of(node).files}
+    folder, paths = (
+        f"{HOST_FOLDER}/{project}/files",
+        container_of(node).files | (node.secrets or {}),
+    )
+    return {path: f"{folder}/{node.name}-{Path(path).name}" for path in paths}
 
 
 def _node(node: PlannedNode, project: str, image: str | None) -> Json:

@@ -20,6 +20,9 @@ argument_specs:
       meslab_files:
         description: Files that nodes mount, by their paths on the host, each with its local path.
         type: dict
+      meslab_secrets:
+        description: Further files that nodes mount, by their paths on the host, each with its text.
+        type: dict
       meslab_labels:
         description: The labels by which meslab knows the cluster's containers.
         type: dict

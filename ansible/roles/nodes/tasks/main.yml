@@ -5,9 +5,9 @@
     dest: /etc/meslab/{{ meslab_project }}/
     mode: "0644"
 
-- name: Install the agents' modules
+- name: Install the nodes' files
   ansible.builtin.include_tasks: files.yml
-  when: meslab_files | default({}) | length > 0
+  when: meslab_files | default({}) | length > 0 or meslab_secrets | default({}) | length > 0
 
 - name: Write the compose file
   ansible.builtin.template:
