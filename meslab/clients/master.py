@@ -24,6 +24,8 @@ class RegisteredAgent:
     active: bool
     total: list[Resource]
     used: list[Resource]
+    deactivated: bool = False
+    """Whether an operator has drained or deactivated the agent, which is then not active."""
 
 
 def registered_agents(master: Endpoint) -> dict[tuple[str, int], RegisteredAgent]:
@@ -38,7 +40,7 @@ def registered_agents(master: Endpoint) -> dict[tuple[str, int], RegisteredAgent
         elected_at = master.operator("GET_MASTER").get("elected_time", 0)
         if time.time() - elected_at > _REREGISTER_SECONDS:
             break
-    agents = map(_agent, answer.get("agents", []))
+    agents = map(registered_agent, answer.get("agents", []))
     # A dead agent's entry can linger beside that of its successor.
     return {agent.address: agent for agent in sorted(agents, key=lambda agent: agent.active)}
 
@@ -60,7 +62,7 @@ def check_web_ui(url: str) -> None:
             )
 
 
-def _agent(entry: Json) -> RegisteredAgent:
+def registered_agent(entry: Json) -> RegisteredAgent:
     info = entry["agent_info"]
     total, used = (
         [from_json(resource) for resource in entry.get(f"{kind}_resources", [])]
@@ -68,4 +70,5 @@ def _agent(entry: Json) -> RegisteredAgent:
     )
     texts = {a["name"]: a["text"]["value"] for a in info.get("attributes", []) if "text" in a}
     address = texts.get(NAME_ATTRIBUTE, info["hostname"]), info["port"]
-    return RegisteredAgent(info["id"]["value"], address, entry["active"], total, used)
+    deactivated = entry.get("deactivated", False)
+    return RegisteredAgent(info["id"]["value"], address, entry["active"], total, used, deactivated)

@@ -89,6 +89,8 @@ class Faults:
         self.save(replace(self.record, faults=others | ({node.name: fault} if fault else {})))
 
     def save(self, record: Record) -> None:
+        at_up = self.record.plan_at_up or self.record.plan
+        record = replace(record, plan_at_up=None if record.plan == at_up else at_up)
         Store(record.name).write(record)
         self.record = record
 

@@ -149,6 +149,11 @@ class Plan:
         return self.master.flags.get("zk") or "{}:{}".format(*self.master.address)
 
     @property
+    def has_acls(self) -> bool:
+        """Whether the master may refuse requests, or leave things out of its answers."""
+        return bool(self.master.flags.keys() & {"acls", "authorizers"})
+
+    @property
     def marathon(self) -> PlannedNode | None:
         return next((node for node in self.nodes if node.role == "marathon"), None)
 

@@ -74,10 +74,10 @@ def _unready_nodes(plan: Plan, driver: Driver, master: Endpoint) -> list[Planned
     unready = []
     for node in plan.agents:
         agent = registered.get(node.address)
-        if agent and agent.active:
-            _check_resources(node, agent)
-        else:
+        if not agent or not (agent.active or agent.deactivated):
             unready.append(node)
+        elif not plan.has_acls:  # which may hide reserved resources
+            _check_resources(node, agent)
     marathon = plan.marathon
     if marathon and (unready or not _has_subscribed(driver.url(marathon.address), master)):
         unready.append(marathon)

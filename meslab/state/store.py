@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from meslab.base import home
@@ -35,6 +35,8 @@ class Record:
     """The injected faults that leave a node running, by the node's name."""
     last_ids: dict[str, str] = field(default_factory=dict)
     """Each agent's id before its fault. A master knows an unreachable agent only by its id."""
+    plan_at_up: Plan | None = None
+    """The plan as the last `up` left it, if agents have been added or removed since."""
 
     def parsed_spec(self) -> "Spec":
         from meslab.spec.model import Spec
@@ -65,7 +67,9 @@ class Store:
         try:
             with reading_versioned(self._file, VERSION, f"The cluster {self.name!r}") as state:
                 plan, faults = Plan.from_json(state), (state.get(key, {}) for key in _FAULT_KEYS)
-                return _checked(Record(self.name, state["driver"], state["spec"], plan, *faults))
+                record = Record(self.name, state["driver"], state["spec"], plan, *faults)
+                at_up = Plan.from_json(state["plan_at_up"]) if "plan_at_up" in state else None
+                return _checked(replace(record, plan_at_up=at_up))
         except FileNotFoundError:
             return None
         except DamagedFileError as error:
@@ -81,6 +85,7 @@ class Store:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         state: Json = {"driver": record.driver, "spec": record.spec}
         state |= {key: value for key in _FAULT_KEYS if (value := getattr(record, key))}
+        state |= {"plan_at_up": record.plan_at_up.to_json()} if record.plan_at_up else {}
         write_versioned(self._file, VERSION, state | record.plan.to_json())
 
     def keep_log(self, node: str, chunks: Iterable[bytes]) -> None:
