@@ -9,6 +9,8 @@ from typing import IO
 from meslab.base import home
 
 Stream = int | IO[bytes]
+COMMAND_VARIABLE = "MESLAB_WITH"
+"""Marks the processes that end with a `meslab with`. Background processes must outlive it."""
 
 
 def start_in_background(
@@ -36,7 +38,7 @@ def start_in_background(
         pass_fds=pass_fds,
         bufsize=0,
         cwd="/",
-        env=os.environ | {"MESLAB_HOME": str(home.state_folder())},
+        env=os.environ | {"MESLAB_HOME": str(home.state_folder()), COMMAND_VARIABLE: ""},
         start_new_session=True,
     )
     shell.wait()

@@ -9,7 +9,7 @@ from meslab.base.errors import InputError
 from meslab.cli import options
 from meslab.cli.console import TerminalReporter
 from meslab.cli.views import show_checks
-from meslab.spec.names import spec_file
+from meslab.spec.names import chosen_name, spec_file
 
 _MAX_TIMEOUT = 3600
 
@@ -37,7 +37,8 @@ def doctor(
     from meslab.doctor.report import findings
     from meslab.spec.load import load_spec
 
-    spec = load_spec(spec_file(file), {"name": name, "driver": driver}, TerminalReporter().warn)
+    overrides = {"name": chosen_name(name), "driver": driver}
+    spec = load_spec(spec_file(file), overrides, TerminalReporter().warn)
     checks = findings(gather(spec, worker, seconds))
     show_checks({"checks": [asdict(each) for each in checks]}, as_json)
     raise typer.Exit(any(each.status == "fail" for each in checks))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from meslab.base import home
 from meslab.base.reporter import Reporter
 from meslab.drivers.optional import RemoteHosts
 from meslab.drivers.registry import all_drivers, open_as, open_driver
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from meslab.spec.model import Spec
 
 
-def remove_cluster(name: str, reporter: Reporter) -> bool:
+def remove_cluster(name: str, reporter: Reporter, keeps_logs: bool = False) -> bool:
     """Removes the cluster's nodes, state and logs. Returns False if there was no such cluster."""
     store = Store(name)
     with store.lock(reporter):
@@ -32,8 +33,17 @@ def remove_cluster(name: str, reporter: Reporter) -> bool:
             open_driver(driver, name, reporter).remove()
         stop_queue(name)
         store.delete()
-        store.remove_kept_logs()
+        if not keeps_logs:
+            store.remove_kept_logs()
     return existed
+
+
+def remove_private_cluster(name: str, reporter: Reporter, keeps_logs: bool = False) -> None:
+    """Removes a cluster whose name is never used again, and so its lock files too."""
+    remove_cluster(name, reporter, keeps_logs)
+    locks = home.state_folder() / "locks"
+    for path in locks / name, *locks.glob(f".{name}.*"):
+        path.unlink(missing_ok=True)
 
 
 def remove_lost_cluster(spec: Spec, reporter: Reporter) -> bool:

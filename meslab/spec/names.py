@@ -1,12 +1,14 @@
 """Checks the names of clusters, groups and images, and finds the cluster that a command means."""
 
+import os
 import re
 from pathlib import Path
 
-from meslab.base.errors import InputError
+from meslab.base.errors import InputError, check_input
 
 DEFAULT_NAME = "default"
 DEFAULT_FILE = "meslab.yaml"
+NAME_VARIABLE = "MESLAB_NAME"
 
 
 def check_name(name: str) -> str:
@@ -34,10 +36,17 @@ def spec_file(given: Path | None) -> Path | None:
     return given or (Path(DEFAULT_FILE) if Path(DEFAULT_FILE).exists() else None)
 
 
+def chosen_name(given: str | None) -> str | None:
+    """Returns the given name, or else the name in the environment, as `meslab with` sets it."""
+    if given is None and (name := os.environ.get(NAME_VARIABLE)):
+        return check_input(check_name, name, NAME_VARIABLE)
+    return given
+
+
 def current_name(given: str | None) -> str:
     """Returns the given name, or else the name of the cluster that `up` would start."""
-    if given is not None:
-        return given
+    if (name := chosen_name(given)) is not None:
+        return name
     if (file := spec_file(None)) is None:
         return DEFAULT_NAME
     from meslab.spec.yaml_reader import read_document
