@@ -54,8 +54,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_SESSION] = SessionState(config)
     config.addinivalue_line(
         "markers",
-        "meslab(agents, gpus, share, gpu_mode, resources, attributes, masters, marathon, cards, "
-        "fenced): the spec of the test's mesos_cluster, and what the test needs from the host.",
+        "meslab(agents, gpus, master_flags, flags, ..., marathon, cards, fenced): any keys of "
+        "meslab.yaml for the test's mesos_cluster, and what the test needs from the host.",
     )
 
 

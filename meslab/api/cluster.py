@@ -20,7 +20,7 @@ from meslab.jobs.job import Job, RunResult, as_words
 from meslab.lifecycle.down import remove_cluster
 from meslab.lifecycle.faults import Faults, faults_of
 from meslab.plan.model import Plan, PlannedNode
-from meslab.spec.names import DEFAULT_NAME, check_image
+from meslab.spec.names import DEFAULT_NAME, check_image, chosen_name
 from meslab.state.clusters import read_record
 from meslab.state.status import Status, read_status
 from meslab.state.store import Record, Store
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from meslab.jobs.queue import JobQueue
     from meslab.jobs.records import DetachedJob
     from meslab.jobs.request import Command, Options
+    from meslab.lifecycle.reset.progress import Change
     from meslab.state.tasks import Task
 
 
@@ -412,6 +413,19 @@ class Cluster:
         results = verify(*self._plan_and_driver(), self._reporter)
         return {"checks": [asdict(each) for each in results]}
 
+    def reset(self) -> dict[str, Any]:
+        """Ends all work and faults, and puts the nodes back as the last `up` left them.
+
+        Returns what `meslab reset --json` prints.
+        """
+        with faults_of(self.name, self._reporter) as faults:
+            return {"changes": [asdict(each) for each in self._reset(faults)]}
+
+    def _reset(self, faults: Faults) -> list[Change]:
+        from meslab.lifecycle.reset.steps import reset_cluster
+
+        return reset_cluster(faults)
+
     def down(self) -> None:
         """Removes the cluster with its tasks, their sandboxes and the logs."""
         remove_cluster(self.name, self._reporter)
@@ -427,6 +441,7 @@ def open_cluster(name: str, reporter: Reporter) -> Cluster:
     return Cluster(read_record(name), reporter)
 
 
-def connect(name: str = DEFAULT_NAME) -> Cluster:
-    """Returns the cluster of this name, which an earlier `up` has started."""
-    return open_cluster(name, Reporter())
+def connect(name: str | None = None) -> Cluster:
+    """Returns a cluster that has been started. By default it is $MESLAB_NAME, or else `default`."""
+    name = chosen_name(name)
+    return open_cluster(DEFAULT_NAME if name is None else name, Reporter())

@@ -30,11 +30,15 @@ def up(
     ip_hostnames: bool | None = None,
     hosts: Sequence[str] | None = None,
     yes: bool = False,
+    private: bool = False,
 ) -> Cluster:
     """Starts a cluster, or restarts its dead nodes, and returns it once it is usable.
 
     `spec` is the path of a meslab.yaml, or a mapping with its keys. The other arguments override
     it as the options of `meslab up` do. `yes` agrees to all that the command would ask.
+
+    With `private`, the cluster is that of `meslab with`. It is always new, has a name of its own
+    that starts with `name`, and is removed when this process ends, even by SIGKILL.
     """
     options = {
         **{"name": name, "driver": driver, "masters": masters, "marathon": marathon},
@@ -44,7 +48,12 @@ def up(
     }
     reporter = Reporter()
     reporter.agrees = yes
-    return start_cluster(load_spec(spec, options, reporter.warn), reporter, retain)
+    loaded = load_spec(spec, options, reporter.warn)
+    if private:
+        from meslab.api.private import start_private_cluster
+
+        return start_private_cluster(loaded, name, reporter, retain)
+    return start_cluster(loaded, reporter, retain)
 
 
 def start_cluster(spec: Spec, reporter: Reporter, retain: bool) -> Cluster:

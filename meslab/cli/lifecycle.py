@@ -1,4 +1,4 @@
-"""The commands `up` and `down`."""
+"""The commands `up`, `reset` and `down`."""
 
 from typing import Annotated
 
@@ -28,8 +28,8 @@ def up(
     quick_faults: options.QuickFaults = False,
     ip_hostnames: options.IpHostnames = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and start nothing.")] = False,
-    retain: Annotated[bool, Option("--retain", help="Keep a cluster that fails to start.")] = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Answer yes to every question.")] = False,
+    retain: options.Retain = False,
+    yes: options.Yes = False,
     as_json: options.Json = False,
     debug: options.Debug = False,
 ) -> None:
@@ -51,6 +51,20 @@ def up(
         say(quote)
     names = ", ".join(node.name for node in target.nodes_to_start(plan)) or "nothing"
     say(f"This was a dry run. `up` would start {names}, on the {target.driver.name} driver.")
+
+
+def reset(
+    name: options.Name = None, as_json: options.Json = False, debug: options.Debug = False
+) -> None:
+    """End a cluster's jobs, frameworks, apps, reservations and faults, and keep it running."""
+    cluster = options.cluster_from(name)
+    report = cluster.reset()
+    for change in report["changes"]:
+        say(change["message"])
+    if not report["changes"]:
+        say(f"The cluster {cluster.name!r} was clean already.")
+    if as_json:
+        show_json(report)
 
 
 def down(

@@ -25,6 +25,7 @@ from meslab.cli import (
     run,
     spark,
     top,
+    with_cluster,
 )
 from meslab.cli.console import fail, say
 from meslab.cli.options import DEBUG_VARIABLE, Debug
@@ -58,7 +59,9 @@ app = typer.Typer(
 )
 app.command()(lifecycle.up)
 # Options after the start of the user's command belong to that command.
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
+_TAKES_A_COMMAND = {"allow_interspersed_args": False}
+app.command("with", context_settings=_TAKES_A_COMMAND)(with_cluster.with_cluster)
+app.command(context_settings=_TAKES_A_COMMAND)(run.run)
 for job_command in jobs.jobs, jobs.wait, run.retry, jobs.kill:
     app.command()(job_command)
 app.command("spark-submit", context_settings=spark.SETTINGS)(spark.spark_submit)
@@ -71,6 +74,7 @@ app.command()(top.top)
 app.command()(doctor.doctor)
 app.command("exec")(nodes.execute)
 app.command("open")(nodes.open_ui)
+app.command()(lifecycle.reset)
 app.command()(lifecycle.down)
 app.add_typer(faults.app, name="node")
 app.add_typer(nodes.image_app, name="image")

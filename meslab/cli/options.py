@@ -12,7 +12,7 @@ from meslab.cli import completion
 from meslab.cli.console import TerminalReporter
 from meslab.spec.drivers import DRIVERS, REMOTE_DRIVERS
 from meslab.spec.durations import seconds
-from meslab.spec.names import current_name, spec_file
+from meslab.spec.names import chosen_name, current_name, spec_file
 
 if TYPE_CHECKING:
     from meslab.api.cluster import Cluster
@@ -34,7 +34,7 @@ Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Name = Annotated[
     str | None,
     Option(
-        help="The cluster's name. Default: the name in ./meslab.yaml, or 'default'.",
+        help="The cluster's name. Default: $MESLAB_NAME, the name in ./meslab.yaml, or 'default'.",
         autocompletion=completion.clusters,
     ),
 ]
@@ -57,6 +57,8 @@ Attributes = Annotated[
     list[str] | None, Option(help="Each agent's attributes, such as 'rack:r1;hasGpu:true'.")
 ]
 Masters = Annotated[int | None, Option(help="How many masters. Default: 1.")]
+Retain = Annotated[bool, Option("--retain", help="Keep a cluster that fails to start.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Answer yes to every question.")]
 QuickFaults = Annotated[bool, Option("--quick-faults", help="Detect a lost agent within 5 s.")]
 IpHostnames = Annotated[
     bool, Option("--ip-hostnames", help="Use agents' IP addresses as their host names in offers.")
@@ -76,8 +78,8 @@ def spec_from(given: dict[str, Any]) -> "Spec":
     """Returns the spec that a command's options describe."""
     from meslab.spec.load import load_spec
 
-    plain = "name", "driver", "masters", "agents", "gpus", "share", "gpu_mode"
-    options = {key: given[key] for key in plain}
+    plain = "driver", "masters", "agents", "gpus", "share", "gpu_mode"
+    options = {key: given[key] for key in plain} | {"name": chosen_name(given["name"])}
     for repeatable in "resources", "attributes", "hosts":
         options[repeatable] = "\n".join(given[repeatable]) if given[repeatable] else None
     for switch in "quick_faults", "ip_hostnames":

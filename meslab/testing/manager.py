@@ -11,13 +11,19 @@ from meslab.api.cluster import Cluster, open_cluster
 from meslab.base import home
 from meslab.base.errors import InputError, MeslabError
 from meslab.base.reporter import Reporter
+from meslab.lifecycle.reset.snapshots import Snapshot
 from meslab.spec.model import Spec
 from meslab.testing import marker_options, report
-from meslab.testing.marker_options import MarkerOptions, check_attached, check_keywords, spec_for
+from meslab.testing.marker_options import (
+    MarkerOptions,
+    check_attached,
+    check_keywords,
+    overridden,
+    spec_for,
+)
 from meslab.testing.pool import Pool
 from meslab.testing.session import SessionState, read_settings
 from meslab.testing.shared import AttachedCluster, SharedCluster
-from meslab.testing.snapshots import Snapshot
 
 _FIXTURE, _WANTS_MARATHON = "mesos_cluster", "_meslab_wants_marathon"
 _THE_TEST = "the test"
@@ -49,7 +55,7 @@ class FixtureManager:
             if name := self._settings.attach:
                 record = open_cluster(name, self._reporter)._record
                 self._attached = self._attached or AttachedCluster(record, self._reporter)
-                check_attached(self._options, self._attached)
+                check_attached(self._options, self._attached, self._settings.root)
             self._cluster = self._attached or self._pool.shared(self._spec(self._options))
             self._begin_test()
         return self._cluster
@@ -141,7 +147,7 @@ class FixtureManager:
         with suppress(MeslabError):
             if self._cluster and self._options is not None:
                 if self._attached:
-                    check_attached(options, self._attached)
+                    check_attached(options, self._attached, self._settings.root)
                 return bool(self._attached) or self._spec(options) == self._spec(self._options)
         return False
 
@@ -156,9 +162,9 @@ class FixtureManager:
         self._has_fixture_leftovers = False
         try:
             if cluster:
-                cluster._clean()
+                cluster.reset()
                 if cluster._lost_fixture_changes():
-                    self._options = None  # so that the fixtures are set up again
+                    self._options, cluster.was_wiped = None, False  # fixtures are set up again
         except MeslabError as error:
             assert cluster
             self._options = self._cluster = None
@@ -197,6 +203,6 @@ def _options_of(item: pytest.Item) -> MarkerOptions:
     for marker in reversed(list(item.iter_markers("meslab"))):
         if marker.args:
             raise InputError("The marker meslab takes keywords only, as in meslab(agents=3).")
-        options |= marker.kwargs
+        options = overridden(options, marker.kwargs)
     check_keywords(options)
     return options | ({"marathon": True} if _WANTS_MARATHON in _fixtures_of(item) else {})

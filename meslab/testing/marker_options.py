@@ -1,26 +1,39 @@
 """Turns a test's marker into a spec that gives the same cluster on any host."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from meslab.api.cluster import Cluster
-from meslab.base.errors import InputError, MeslabError, closest_match
+from meslab.base.errors import DriverDownError, InputError, MeslabError, closest_match
 from meslab.base.reporter import Reporter
 from meslab.drivers.registry import choose_driver
 from meslab.plan.defaults import DEFAULT_AGENTS, DEFAULT_GPUS, fill_in, given_gpus
 from meslab.plan.facts import Capabilities
 from meslab.plan.sizing import CPUS_PER_GPU, MEM_PER_GPU
-from meslab.spec.load import load_spec
+from meslab.spec.document import Document
+from meslab.spec.load import load_spec, spec_from_document
 from meslab.spec.model import AgentGroup, Spec
 from meslab.spec.resource import Resource
 from meslab.spec.resources import format_resources, parse_resources
+from meslab.spec.section import as_list
+from meslab.spec.values import Warn
 from meslab.testing.session import PluginSettings
 
 MarkerOptions = Mapping[str, Any]
 """The keywords of the marker."""
 
-_OPTIONS = ("agents", "gpus", "share", "gpu_mode", "resources", "attributes", "masters")
 _NEEDS = ("marathon", "cards", "fenced")
+_SPEC_KEYS = tuple(key for key in Spec.model_fields if key not in (*_NEEDS, "name"))
+_GROUP_KEYS = tuple(k for k in AgentGroup.model_fields if k not in (*_NEEDS, *Spec.model_fields))
+_FLAG_KEYS = ("master_flags", "marathon_flags", "flags")
+# An attached cluster may have other values for these keys, or is checked for them one by one.
+_CHECKED_KEYS = (
+    *("agents", "count", "gpus", "share", "gpu_mode", "resources", "attributes", "masters"),
+    *("driver", "hosts", "ec2", "vm", "instance_type", "version", *_NEEDS),
+)
 _MIN_SLOTS = 4
 # As in production, a framework without GPU_RESOURCES is offered nothing of an agent with GPUs.
 _GPU_FILTER = {"filter_gpu_resources": "true"}
@@ -31,26 +44,77 @@ class UnmetNeedError(MeslabError):
 
 
 def check_keywords(options: MarkerOptions) -> None:
-    known = (*_OPTIONS, *_NEEDS)
+    if "name" in options:
+        raise InputError(
+            "The meslab marker or cluster factory takes no name, since each cluster gets its own.",
+            "To use a running cluster, give pytest --meslab-attach NAME.",
+        )
+    known = (*_SPEC_KEYS, *_GROUP_KEYS, *_NEEDS)
     for key in sorted(options.keys() - known):
         meant = closest_match(key, known)
         fix = f"Did you mean {meant!r}?" if meant else f"The keywords are {', '.join(known)}."
         raise InputError(f"The meslab marker or cluster factory has no keyword {key!r}.", fix)
 
 
+def overridden(base: Mapping[str, Any], options: MarkerOptions) -> dict[str, Any]:
+    """Returns `base` with the options in the place of its keys. Flags are merged one by one."""
+    merged = {**base, **options}
+    for key in _FLAG_KEYS:
+        if isinstance(old := base.get(key), dict) and isinstance(new := options.get(key), dict):
+            replaced = {_flag_name(name) for name in new}
+            merged[key] = {n: v for n, v in old.items() if _flag_name(n) not in replaced} | new
+    return merged
+
+
+def _flag_name(spelling: object) -> str:
+    return str(spelling).lstrip("-").removeprefix("no-").lower().replace("-", "_")
+
+
+def _load(options: MarkerOptions, file: Path | None, root: Path, warn: Warn) -> Spec:
+    """Returns the spec in the file, with the options in it. A group's key goes to every group."""
+    given = {key: value for key, value in options.items() if value is not None}
+    data = load_spec(file, {}, lambda repeated_below: None).model_dump(exclude_unset=True)
+    agents = given.pop("agents", None)
+    if isinstance(agents, dict | list):
+        data["agents"] = as_list(agents)
+    elif agents is not None:
+        given["count"] = agents
+    if "count" in given and len(data["agents"]) != 1:
+        raise InputError(
+            f"A number of agents does not say which of the {len(data['agents'])} groups to resize.",
+            "Give the keyword agents a list of groups instead.",
+        )
+    for_groups = {key: given[key] for key in _GROUP_KEYS if key in given}
+    groups = [overridden(g, for_groups) if isinstance(g, dict) else g for g in data["agents"]]
+    data = overridden(data, {key: given[key] for key in _SPEC_KEYS if key in given})
+    return spec_from_document(Document(data | {"agents": groups}), root, {}, warn)
+
+
 def spec_for(
     options: MarkerOptions, settings: PluginSettings, name: str, reporter: Reporter
 ) -> Spec:
     """Returns the spec with its defaults filled in, so that equal clusters have equal specs."""
-    overrides = {key: options.get(key) for key in _OPTIONS}
-    overrides |= {"driver": settings.driver, "name": name}
-    spec = load_spec(settings.spec, overrides, reporter.warn)
+    needed, chosen = options.get("driver") or "auto", settings.driver or "auto"
+    driver = settings.driver if needed == "auto" else needed
+    spec = _load({**options, "driver": driver}, settings.spec, settings.root, reporter.warn)
+    spec = spec.model_copy(update={"name": name})
+    if chosen.lower() not in ("auto", spec.driver):
+        raise UnmetNeedError(f"The test needs the {spec.driver} driver, and this run has {chosen}.")
     if spec.driver == "ec2":
         raise InputError(
             "Tests do not start EC2 instances, because instances cost money.",
             "Run `meslab up --driver ec2`, and give pytest --meslab-attach NAME.",
         )
-    capabilities = _capabilities(spec, bool(options.get("marathon")), reporter)
+    try:
+        capabilities = _capabilities(spec, bool(options.get("marathon")), reporter)
+    except DriverDownError as error:
+        if needed != "auto" and chosen == "auto":  # only this test has asked for the driver
+            raise UnmetNeedError(error.cause, error.fix) from error
+        raise
+    if not capabilities.base_image and (
+        keys := [k for k in ("images", "modules") if options.get(k)]
+    ):
+        raise UnmetNeedError(f"The test needs {keys[0]}, and so the docker driver.")
     if spec.masters > 1 and not capabilities.many_masters:
         raise UnmetNeedError(f"The test needs {spec.masters} masters, and so the docker driver.")
     if options.get("marathon") and not capabilities.marathon:
@@ -78,14 +142,14 @@ def spec_for(
         raise
 
 
-def check_attached(options: MarkerOptions, cluster: Cluster) -> None:
+def check_attached(options: MarkerOptions, cluster: Cluster, root: Path) -> None:
     """Raises UnmetNeedError if the attached cluster has less than the test asks for."""
     status, agents = cluster.status(), cluster.agents
     with_gpus = [agent for agent in agents if agent.resources["gpus"]]
     gpus = options.get("gpus") or 0
     fitting = [each for each in agents if float(each.resources["gpus"]) >= gpus]
     modes = {agent.gpu_mode for agent in with_gpus}
-    count = options["agents"] if isinstance(options.get("agents"), int) else 1
+    count = options["agents"] if isinstance(options.get("agents"), int) else options.get("count", 1)
     lacks = {
         f"{count} agents with {gpus} GPUs each": len(fitting) < count,
         f"{options.get('masters')} masters": len(status["masters"]) < options.get("masters", 1),
@@ -101,8 +165,22 @@ def check_attached(options: MarkerOptions, cluster: Cluster) -> None:
         names = {entry.partition(":")[0].partition("(")[0] for entry in entries}
         absent = not any(names - {""} <= getattr(agent, key).keys() for agent in agents)
         lacks[f"the {key} {', '.join(sorted(names))}"] = options.get(key) and absent
+    asked, started = _load(options, None, root, lambda text: None), cluster._record.parsed_spec()
+    lacks[f"the {asked.driver} driver"] = asked.driver not in ("auto", cluster.driver)
+    for key in sorted(options.keys() - _CHECKED_KEYS):
+        wanted = getattr(asked.agents[0] if key in _GROUP_KEYS else asked, key)
+        owners = started.agents if key in _GROUP_KEYS else [started]
+        lacks[f"its {key}"] = not any(_includes(getattr(each, key), wanted) for each in owners)
     if missing := [what for what, is_missing in lacks.items() if is_missing]:
         raise UnmetNeedError(f"The test needs {missing[0]}, which cluster {cluster.name!r} lacks.")
+
+
+def _includes(has: Any, wanted: Any) -> bool:
+    if isinstance(wanted, BaseModel):
+        return _includes(has.model_dump(), wanted.model_dump(exclude_unset=True))
+    if isinstance(wanted, dict):
+        return bool(wanted.items() <= has.items())
+    return all(each in has for each in wanted) if isinstance(wanted, list) else bool(has == wanted)
 
 
 def _capabilities(spec: Spec, marathon: bool, reporter: Reporter) -> Capabilities:

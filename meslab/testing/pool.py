@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from meslab.api.cluster import Cluster
 from meslab.api.up import start_cluster
 from meslab.base.reporter import Reporter
-from meslab.lifecycle.down import remove_cluster
+from meslab.lifecycle.down import remove_private_cluster
+from meslab.lifecycle.reaper import Reaper
 from meslab.spec.model import Spec
-from meslab.testing.reaper import Reaper
 from meslab.testing.shared import SharedCluster
 
 _MAX_SHARED = 4
@@ -20,7 +20,8 @@ class Pool:
     def __init__(self, reporter: Reporter) -> None:
         self.prefix = f"pytest-{os.getpid()}-{secrets.token_hex(2)}"
         self._reporter, self._serial = reporter, itertools.count(1)
-        self._reaper = Reaper()
+        # Under xdist, a worker outlives the pytest that the user kills by several seconds.
+        self._reaper = Reaper(watches_parent="PYTEST_XDIST_WORKER" in os.environ)
         self._names: set[str] = set()
         self._by_spec: dict[str, SharedCluster] = {}
 
@@ -47,7 +48,7 @@ class Pool:
 
     def remove(self, name: str) -> None:
         if name in self._names:
-            remove_cluster(name, self._reporter)
+            remove_private_cluster(name, self._reporter)
             self.forget(name)
 
     def forget(self, name: str) -> None:

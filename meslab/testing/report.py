@@ -62,7 +62,7 @@ def _state(cluster: Cluster, older: Collection[str]) -> Iterator[str]:
         state = agents.master.get("/state")
         ended = [each for each in state["completed_frameworks"] if each["id"] not in older]
         hidden = [each["name"] for each in status["agents"] if each["resources"]["gpus"]]
-        filtered = state["flags"]["filter_gpu_resources"] == "true"
+        filtered = cluster._record.plan.master.flags.get("filter_gpu_resources") != "false"
         for framework in *state["frameworks"], *ended:
             yield from _framework(framework, framework in ended, hidden if filtered else [])
             yield from _tasks(agents, read_tasks(cluster._record.plan, agents.master, [framework]))

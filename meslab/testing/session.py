@@ -14,6 +14,8 @@ class PluginSettings:
     attach: str | None
     keep: bool
     strict: bool
+    root: Path
+    """pytest's root folder, from which relative paths in a marker start."""
 
 
 def read_settings(config: pytest.Config) -> PluginSettings:
@@ -27,7 +29,7 @@ def read_settings(config: pytest.Config) -> PluginSettings:
     start = config.invocation_params.dir if config.getoption("meslab_spec") else ini_folder
     spec = start / Path(text).expanduser() if (text := given("spec")) else None
     keep, strict = bool(given("keep")), bool(given("strict"))
-    return PluginSettings(given("driver"), spec, given("attach"), keep, strict)
+    return PluginSettings(given("driver"), spec, given("attach"), keep, strict, config.rootpath)
 
 
 class SessionState:

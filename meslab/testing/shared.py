@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from meslab.api.cluster import Cluster
 from meslab.base.errors import MeslabError
 from meslab.base.reporter import Reporter
-from meslab.lifecycle.faults import faults_of
+from meslab.lifecycle.faults import Faults
+from meslab.lifecycle.reset.progress import WIPE, Change
+from meslab.lifecycle.reset.snapshots import HIDDEN_FRAMEWORK, Entry, Snapshot, read_all
+from meslab.lifecycle.reset.steps import undo
 from meslab.state.store import Record
-from meslab.testing import cleanup, snapshots
-from meslab.testing.snapshots import Entry, Snapshot
 
 _WORK = ("framework", "job")
 
@@ -22,28 +23,27 @@ class SharedCluster(Cluster):
         self.initial = self._read()
         self.by_fixture: dict[Hashable, Snapshot] = {}
         """What each fixture that outlives a test has created. Cleanup keeps these entries."""
+        self.was_wiped = False
+        """Whether cleanup has restarted the nodes without their state, which fixtures may miss."""
 
     def _read(self) -> Snapshot:
         _, driver = self._plan_and_driver()
-        return snapshots.read_all(self._record, driver, self._original)
+        return read_all(self._record, driver, self._original)
 
     def _leftovers(self, now: Snapshot) -> Snapshot:
         return now - sum(self.by_fixture.values(), self.initial)
 
     def _lost_fixture_changes(self) -> bool:
         """Returns whether a test undid a fixture's change. Jobs and frameworks may end normally."""
-        kept = Counter(e for each in self.by_fixture.values() for e in each if e.kind not in _WORK)
-        return bool(kept and kept - self._read())
+        made = (entry for each in self.by_fixture.values() for entry in each)
+        kept = Counter(e for e in made if e.kind not in _WORK and e != HIDDEN_FRAMEWORK)
+        return self.was_wiped or bool(kept and kept - self._read())
 
-    def _clean(self) -> None:
-        with faults_of(self.name, self._reporter) as faults:
-            nodes = snapshots.read_nodes(faults.record, faults.driver, self._original)
-            if leftovers := self._leftovers(nodes):
-                cleanup.restore_nodes(faults, self._original, leftovers)
-            faults.wait_for_working_part([])
-            working = faults.working_part()
-        if working:
-            cleanup.remove_work(working, faults.driver, lambda: self._leftovers(self._read()))
+    def _reset(self, faults: Faults) -> list[Change]:
+        changes = undo(faults, self._original, self._leftovers, may_wipe=True)
+        if any(change.kind == WIPE for change in changes):
+            self.initial, self.by_fixture, self.was_wiped = self._read(), {}, True
+        return changes
 
 
 class AttachedCluster(SharedCluster):
@@ -74,8 +74,8 @@ class AttachedCluster(SharedCluster):
     def _leftovers(self, now: Snapshot) -> Snapshot:
         return (now - sum(self.by_fixture.values(), Counter())) & self._made
 
-    def _clean(self) -> None:
-        super()._clean()
+    def _reset(self, faults: Faults) -> list[Change]:
+        changes = undo(faults, self._original, self._leftovers, may_wipe=False)
         now = self._read()
         self._made &= now
         left = now - sum(self.by_fixture.values(), self._reported)
@@ -85,3 +85,4 @@ class AttachedCluster(SharedCluster):
                 f"These new items on the cluster {self.name!r} were not removed, since they may be "
                 f"somebody else's: {', '.join(names)}"
             )
+        return changes

@@ -1,4 +1,4 @@
-"""Lists what a test may have changed on a cluster, as counters that can be subtracted."""
+"""Lists what may have changed on a cluster, as counters that can be subtracted."""
 
 import json
 from collections import Counter
@@ -8,28 +8,34 @@ from typing import NamedTuple
 
 from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
-from meslab.clients.endpoint import TIMEOUT
+from meslab.clients.endpoint import TIMEOUT, Endpoint
 from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
-from meslab.clients.master import QUEUE_FRAMEWORK
+from meslab.clients.master import QUEUE_FRAMEWORK, registered_agent
 from meslab.drivers.interface import Driver
 from meslab.jobs.queue import JobQueue
 from meslab.jobs.scheduler.model import UNFINISHED_STATES
 from meslab.plan.model import Plan
-from meslab.spec.resource_json import quantity_from_json
+from meslab.spec.resource import first_difference
+from meslab.spec.resource_json import from_json, quantity_from_json
 from meslab.spec.values import Items, Ranges
 from meslab.state.store import Record
 
 THOUSANDTHS = 1000
 """Mesos stores scalar resources with three decimal places."""
+_FRAMEWORK_METRICS = ("master/frameworks_connected", "master/frameworks_disconnected")
 _TREE = "/v2/groups?embed=group.groups&embed=group.apps&embed=group.pods"
 
 
 class Entry(NamedTuple):
     kind: str
-    """stopped, fault, added, removed, job, framework, app, pod, group, volume or reservation."""
+    """stopped, fault, added, removed, deactivated, maintenance, down, job, framework, app, pod,
+    group, volume, reservation or hidden."""
     name: str
-    """The name or id of a node, job, framework or app. For a resource, the id of its agent."""
+    """The name or id of a node, job, framework or app, or a machine's id as JSON.
+
+    For a resource, the id of its agent. For what ACLs hide, `framework` or `reservation`.
+    """
     resource: str = ""
     """The resource as JSON. A reservation's amount is left out."""
     item: int | str | None = None
@@ -37,6 +43,7 @@ class Entry(NamedTuple):
 
 
 Snapshot = Counter[Entry]
+HIDDEN_FRAMEWORK = Entry("hidden", "framework")
 
 
 def read_nodes(record: Record, driver: Driver, original: Plan) -> Snapshot:
@@ -47,9 +54,12 @@ def read_nodes(record: Record, driver: Driver, original: Plan) -> Snapshot:
         "added": {node.name for node in record.plan.nodes if node not in original.nodes},
         "removed": {node.name for node in original.nodes if node not in record.plan.nodes},
     }
-    queue = JobQueue(record.plan, driver, driver.reporter)
-    kinds["job"] = {job.id for job in queue.jobs(UNFINISHED_STATES, True, with_tasks=False)}
     return Counter(Entry(kind, name) for kind, found in kinds.items() for name in found)
+
+
+def read_jobs(queue: JobQueue) -> Snapshot:
+    jobs = queue.jobs(UNFINISHED_STATES, with_runs=True, with_tasks=False)
+    return Counter(Entry("job", job.id) for job in jobs)
 
 
 def read_all(record: Record, driver: Driver, original: Plan) -> Snapshot:
@@ -57,18 +67,65 @@ def read_all(record: Record, driver: Driver, original: Plan) -> Snapshot:
     snapshot, plan = read_nodes(record, driver, original), record.plan
     out = {entry.name for entry in snapshot if entry.kind in ("stopped", "fault")}
     reachable = {node.name for node in plan.nodes} - out
+    snapshot += read_jobs(JobQueue(plan, driver, driver.reporter))
     with suppress(*[MeslabError] * bool(out)):
         with closing(Leader(plan, reachable, driver.url)) as master:
-            for framework in master.operator("GET_FRAMEWORKS").get("frameworks", []):
-                info = framework["framework_info"]
-                if info["name"] != QUEUE_FRAMEWORK:  # whose jobs are entries of their own
-                    snapshot[Entry("framework", info["id"]["value"])] = 1
-            for agent in master.operator("GET_AGENTS").get("agents", []):
-                for resource in agent.get("total_resources", []):
-                    snapshot.update(_reserved(agent["agent_info"]["id"]["value"], resource))
+            for framework_id, name in framework_names(master).items():
+                if name != QUEUE_FRAMEWORK:  # whose jobs are entries of their own
+                    snapshot[Entry("framework", framework_id)] = 1
+            snapshot += Snapshot({HIDDEN_FRAMEWORK: hidden_frameworks(plan, master)})
+            snapshot += _agents(plan, master) + read_maintenance(master)
         if plan.marathon and plan.marathon.name in reachable:
             with closing(Marathon(driver.url(plan.marathon.address), TIMEOUT)) as marathon:
                 snapshot.update(_services(marathon.send("GET", _TREE)))
+    return snapshot
+
+
+def framework_names(daemon: Endpoint) -> dict[str, str]:
+    """Returns the name of each framework that a master or an agent shows, by its id."""
+    frameworks = daemon.operator("GET_FRAMEWORKS").get("frameworks", [])
+    return {f["framework_info"]["id"]["value"]: f["framework_info"]["name"] for f in frameworks}
+
+
+def hidden_frameworks(plan: Plan, master: Endpoint) -> int:
+    """Returns how many frameworks the master's ACLs hide. No ACL applies to this call's metrics."""
+    if not plan.has_acls:
+        return 0
+    shown = set(framework_names(master))
+    metrics = master.post("/api/v1", {"type": "GET_METRICS", "get_metrics": {}}).json()
+    shown.update(framework_names(master))  # a framework may come or go between the calls
+    counts = (m for m in metrics["get_metrics"]["metrics"] if m["name"] in _FRAMEWORK_METRICS)
+    return max(int(sum(each["value"] for each in counts)) - len(shown), 0)
+
+
+def windows(master: Endpoint) -> list[Json]:
+    return list(master.operator("GET_MAINTENANCE_SCHEDULE").get("schedule", {}).get("windows", []))
+
+
+def machine_entry(kind: str, machine: Json) -> Entry:
+    return Entry(kind, json.dumps(machine, sort_keys=True))
+
+
+def read_maintenance(master: Endpoint) -> Snapshot:
+    if not (scheduled := [each for window in windows(master) for each in window["machine_ids"]]):
+        return Snapshot()
+    down = master.operator("GET_MAINTENANCE_STATUS").get("status", {}).get("down_machines", [])
+    kinds = {"maintenance": scheduled, "down": down}
+    return Counter(machine_entry(kind, each) for kind, found in kinds.items() for each in found)
+
+
+def _agents(plan: Plan, master: Endpoint) -> Snapshot:
+    snapshot = Snapshot()
+    for described in master.operator("GET_AGENTS").get("agents", []):
+        agent = registered_agent(described)
+        if agent.deactivated:
+            snapshot[Entry("deactivated", agent.id)] = 1
+        for resource in described.get("total_resources", []):
+            snapshot.update(_reserved(agent.id, resource))
+        if plan.has_acls:  # which take what is reserved for a hidden role out of the total
+            own = map(from_json, described["agent_info"].get("resources", []))
+            if first_difference(own, agent.total):
+                snapshot[Entry("hidden", "reservation", agent.id)] = 1
     return snapshot
 
 

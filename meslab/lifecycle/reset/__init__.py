@@ -1,0 +1,1 @@
+"""Cleans a running cluster, for `meslab reset` and between tests. `steps` is the entry point."""
