@@ -32,6 +32,12 @@ _AGENT_DEFAULTS = {
     "gc_disk_headroom": "0",
 }
 
+# The first attempt is lost if the master is still starting. A stock agent retries after 5 to 7 s.
+_CREDENTIAL_DEFAULTS = {
+    "authentication_timeout_min": "250ms",
+    "authentication_backoff_factor": "100ms",
+}
+
 _CONTAINER_DEFAULTS = {
     # Frameworks name the user that they run as, who does not exist in a container.
     "switch_user": "false",
@@ -123,4 +129,6 @@ def combine(
                 f"The {role}'s flag {name!r} would lock meslab out.",
                 "Take the flag out of the spec.",
             )
-    return fixed | defaults | user_flags
+    return (
+        fixed | defaults | (_CREDENTIAL_DEFAULTS if "credential" in user_flags else {}) | user_flags
+    )

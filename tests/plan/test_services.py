@@ -40,7 +40,7 @@ def test_several_masters_are_found_through_zookeeper(masters, quorum):
         ({}, "marathon", "marathon"),
         ({"marathon_flags": {"mesos_role": "ml"}}, "ml", "marathon"),
         ({"master_flags": {"roles": "ml"}}, None, None),
-        ({"master_flags": {"acls": '{"permissive": false}'}}, None, None),
+        ({"master_flags": {"acls": '{"permissive": true}'}}, None, None),
     ],
 )
 def test_marathon_gets_a_role_unless_the_master_could_refuse_it(spec, role, principal):
