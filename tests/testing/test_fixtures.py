@@ -150,6 +150,64 @@ def test_parameters_patches_and_undone_fixtures_leak_nothing(project):
     )
 
 
+def test_markers_take_any_key_and_cleaning_copes_with_operators_and_acls(project):
+    Path("lab.yaml").write_text("master_flags: {cluster: file, weights: 'a=2'}\nagents: 1")
+    Path("delay").write_text("3days")
+    source = """
+        pytestmark = [
+            pytest.mark.meslab(master_flags={"cluster": "module"}, flags={"gc_delay": "file://delay"}),
+            pytest.mark.filterwarnings("error::meslab.MeslabWarning"),
+        ]
+        ANY = {"type": "ANY"}
+        ACLS = {
+            "permissive": False,
+            "register_agents": [{"principals": ANY, "agents": ANY}],
+            "register_frameworks": [{"principals": ANY, "roles": ANY}],
+            "run_tasks": [{"principals": ANY, "users": ANY}],
+        }
+
+        def busy(cluster):
+            framework = Framework(cluster, "GPU_RESOURCES", failover_timeout=600)
+            framework.launch("sleep 600")
+            return framework.until("state", "TASK_RUNNING")
+
+        def test_flags(mesos_cluster, mesos_cluster_factory, monkeypatch):
+            monkeypatch.chdir("/")
+            private = mesos_cluster_factory(master_flags={"--weights": "b=3"}, count=2)
+            shared, own = (state(each.master_url)["flags"] for each in (mesos_cluster, private))
+            assert (shared["cluster"], shared["weights"]) == ("module", "a=2")
+            assert (own["cluster"], own["weights"], len(private.agents)) == ("file", "b=3", 2)
+            assert state(mesos_cluster.agents[0].url)["flags"]["gc_delay"] == "3days"
+
+        @pytest.mark.parametrize("call", ["DRAIN_AGENT", "DEACTIVATE_AGENT", "GET_AGENTS"])
+        def test_operator(mesos_cluster, call):
+            agent = {"agent_id": busy(mesos_cluster)["agent_id"]}
+            Endpoint("master", mesos_cluster.master_url).operator(call, agent)
+
+        @pytest.mark.meslab(master_flags={"acls": ACLS})
+        class TestStrict:
+            @pytest.fixture(scope="class")
+            @classmethod
+            def wider(cls, mesos_cluster):
+                return busy(mesos_cluster)
+
+            @pytest.mark.parametrize("leaves_one", [False, True, False])
+            def test_only_the_fixtures_framework_is_there(self, mesos_cluster, wider, leaves_one):
+                [agent] = mesos_cluster.agents
+                assert agent.id == wider["agent_id"]["value"]
+                assert len(state(agent.url)["frameworks"]) == 1
+                assert mesos_cluster.reset() == {"changes": []}
+                if leaves_one:
+                    Framework(mesos_cluster, failover_timeout=600)
+
+        @pytest.mark.meslab(driver="docker")
+        def test_elsewhere(mesos_cluster): ...
+    """
+    options = "--meslab-spec=lab.yaml", "--meslab-driver=embedded"
+    said = project.run(source, *options, summary="7 passed, 1 skipped")
+    assert "The test needs the docker driver, and this run has embedded." in said
+
+
 NEEDY = """
     @pytest.mark.meslab(cards=True)
     def test_cards(mesos_cluster): ...
@@ -222,9 +280,12 @@ def test_an_attached_cluster_keeps_all_that_the_tests_did_not_make(project, star
 
         @pytest.mark.meslab(gpus=3)
         def test_wants_more(mesos_cluster): ...
+
+        @pytest.mark.meslab(master_flags={"weights": "a=2"})
+        def test_wants_a_flag(mesos_cluster): ...
     """
     said = project.run(
-        source, "--meslab-attach", cluster.name, summary="1 passed, 1 skipped, 1 warning"
+        source, "--meslab-attach", cluster.name, summary="1 passed, 2 skipped, 1 warning"
     )
     assert "may be somebody else's: framework" in said
     assert [agent.state for agent in cluster.agents] == ["running", "stopped", "stopped"]

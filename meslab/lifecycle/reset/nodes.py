@@ -20,9 +20,22 @@ def end_faults(reset: Reset) -> None:
         reset.did("node", node.name, f"Resumed {node.name}.")
     stopped = [n for n in _nodes("stopped", left, faults.record.plan) if n.role != "agent"]
     if stopped or any(node.role != "agent" for node in resumed):
-        faults.start(stopped)
+        _start_masters(reset, stopped)
     for node in stopped:
         reset.did("node", node.name, f"Started {node.name}.")
+
+
+def _start_masters(reset: Reset, nodes: list[PlannedNode]) -> None:
+    """Starts nodes other than agents. An agent that exits meanwhile is left for a later step."""
+    while True:
+        before = reset.faults.driver.running()
+        try:
+            return reset.faults.start(nodes)
+        except MeslabError:
+            alive = reset.faults.driver.running()
+            has_exited = any(n.name in before - alive for n in reset.faults.record.plan.agents)
+            if not has_exited or any(node.name not in alive for node in nodes):
+                raise
 
 
 def restore_agents(reset: Reset) -> None:

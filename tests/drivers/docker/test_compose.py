@@ -1,5 +1,7 @@
 """`render compose`, run by the real `docker compose`."""
 
+import json
+import os
 import shutil
 from pathlib import Path
 
@@ -34,10 +36,19 @@ def test_the_file_builds_and_runs_the_same_plan_without_meslab(compose, name):
     base = build("meslab-test/compose", f"FROM {default_base()}\nLABEL fresh=1")
     Path("my $data").mkdir()
     Path("my $data/word").write_text("mounted\n")
+    credential = {"principal": "agent", "secret": "$HOME"}
+    Path("credentials").write_text(json.dumps({"credentials": [credential]}))
+    Path("credentials").chmod(0o600)
+    os.chown("credentials", os.getuid() or 1000, -1)  # not root's, which the master is
     spec = {
         "images": {"base": base},
         "mounts": ["my $data:/data"],
-        "agents": {"count": 1, "gpu_mode": "virtual", "flags": {"frameworks_home": "/${HOME}$x"}},
+        "master_flags": {"authenticate_agents": True, "credentials": "credentials"},
+        "agents": {
+            "count": 1,
+            "gpu_mode": "virtual",
+            "flags": {"frameworks_home": "/${HOME}$x", "credential": credential},
+        },
     }
     Path("meslab.yaml").write_text(yaml.safe_dump(spec))
     master, agent = meslab_json("render", "plan", "--no-marathon", "--name", name, "--gpus", 1)[
