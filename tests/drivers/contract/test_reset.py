@@ -5,6 +5,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import urllib3
 
 import meslab
 from meslab.clients.endpoint import Endpoint
@@ -16,9 +17,8 @@ from tests.support.observe import processes_mentioning, state
 ANY = {"type": "ANY"}
 STRICT = {
     "permissive": False,
-    "register_agents": [{"principals": {"values": ["agent"]}, "agents": ANY}],
+    "register_agents": [{"principals": ANY, "agents": ANY}],
     "register_frameworks": [{"principals": ANY, "roles": ANY}],
-    "run_tasks": [{"principals": ANY, "users": ANY}],
     "reserve_resources": [{"principals": ANY, "roles": ANY}],
 }
 SECRET = 'top $ecret {{ "é" }}'
@@ -112,27 +112,45 @@ def test_nodes_return_to_what_up_left(where, request, name):
     assert_as_new(cluster, ["agent-1", "agent-2", "agent-3"])
 
 
+def subscription_status(url, secret):
+    """Subscribes a framework that then stays, and returns the HTTP status."""
+    info = {"name": "mine", "user": "root", "principal": "me", "failover_timeout": 600}
+    call = {"type": "SUBSCRIBE", "subscribe": {"framework_info": info}}
+    headers = urllib3.make_headers(basic_auth=f"me:{secret}", basic_auth_encoding="utf-8")
+    options = {"json": call, "headers": headers, "preload_content": False}
+    with urllib3.request("POST", f"{url}/api/v1/scheduler", **options) as response:
+        assert response.status != 200 or b"SUBSCRIBED" in next(response.read_chunked())
+        return response.status
+
+
 def test_credentials_and_strict_acls_reach_their_nodes_and_no_command_line(on_driver, name):
     Path("my conf").mkdir()
     Path("my conf/acls.json").write_text(json.dumps(STRICT))
     Path("my conf/acls.json").chmod(0o600)
     Path("my conf/gc").write_text("3days")
-    credential = {"principal": "agent", "secret": SECRET}
-    master_flags = {"authenticate_agents": True, "credentials": [credential], "acls": "acls.json"}
-    group = {"count": 1, "gpus": 2, "flags": {"credential": credential, "gc_delay": "file://gc"}}
-    spec = json.dumps({"master_flags": master_flags, "agents": group})
-    Path("my conf/meslab.yaml").write_text(spec)
+    credentials = [{"principal": "me", "secret": SECRET}]
+    spec = {
+        "master_flags": {
+            "authenticate_http_frameworks": True,
+            "http_framework_authenticators": "basic",
+            "credentials": credentials,
+            "acls": "acls.json",
+        },
+        "agents": {"count": 1, "flags": {"http_credentials": credentials, "gc_delay": "file://gc"}},
+    }
+    Path("my conf/meslab.yaml").write_text(json.dumps(spec))
     cluster = meslab.up("my conf/meslab.yaml", name=name, **on_driver)
     [agent], url = cluster.agents, cluster.master_url
     flags = state(agent.url)["flags"]
     assert flags["gc_delay"] == "3days"
-    assert json.loads(agent.host.file(flags["credential"]).content) == credential
+    file = agent.host.file(flags["http_credentials"])
+    assert json.loads(file.content) == {"credentials": credentials}
     assert processes_mentioning("ecret {{") == []
     if cluster.driver != "ssh":  # where the host's folder keeps other users out
-        assert agent.host.file(flags["credential"]).mode == 0o600
+        assert file.mode == 0o600
 
-    assert messages(cluster) == []
-    running(cluster, "hidden")
+    assert (subscription_status(url, "wrong"), messages(cluster)) == (401, [])
+    assert subscription_status(url, SECRET) == 200
     if cluster.driver == "ssh":
         with pytest.raises(meslab.MeslabError, match="The master's ACLs hide a framework"):
             cluster.reset()
@@ -141,5 +159,4 @@ def test_credentials_and_strict_acls_reach_their_nodes_and_no_command_line(on_dr
     assert messages(cluster) == [f"{wiped}framework."]
     reserve(Endpoint("master", url), cluster.agents[0])
     assert messages(cluster) == [f"{wiped}reservation."]
-    assert (cluster.master_url, state(agent.url)["frameworks"]) == (url, [])
-    assert Framework(cluster).run("true")["state"] == "TASK_FINISHED"
+    assert (messages(cluster), subscription_status(url, SECRET)) == ([], 200)

@@ -43,11 +43,11 @@ def test_the_file_builds_and_runs_the_same_plan_without_meslab(compose, name):
     spec = {
         "images": {"base": base},
         "mounts": ["my $data:/data"],
-        "master_flags": {"authenticate_agents": True, "credentials": "credentials"},
+        "master_flags": {"credentials": "credentials"},
         "agents": {
             "count": 1,
             "gpu_mode": "virtual",
-            "flags": {"frameworks_home": "/${HOME}$x", "credential": credential},
+            "flags": {"frameworks_home": "/${HOME}$x", "http_credentials": [credential]},
         },
     }
     Path("meslab.yaml").write_text(yaml.safe_dump(spec))
@@ -63,6 +63,8 @@ def test_the_file_builds_and_runs_the_same_plan_without_meslab(compose, name):
         for flag in "frameworks_home", "isolation", "resources", "attributes":
             assert flags[flag] == agent["flags"][flag]
         assert compose("exec", "-T", "agent-1", "cat", "/data/word") == "mounted\n"
+        secret = compose("exec", "-T", "agent-1", "cat", flags["http_credentials"])
+        assert json.loads(secret) == {"credentials": [credential]}
         # An agent whose resources have changed must not stop at "Incompatible agent info".
         compose("stop", "--timeout", "0")
         write(name, gpus=3)
