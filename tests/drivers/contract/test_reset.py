@@ -24,6 +24,16 @@ STRICT = {
 SECRET = 'top $ecret {{ "é" }}'
 
 
+@pytest.fixture(params=["embedded", pytest.param("docker", marks=pytest.mark.docker)])
+def here(request):
+    """The arguments of `meslab.up` for the drivers that start quickly."""
+    return {
+        "driver": request.getfixturevalue(request.param),
+        "marathon": False,
+        "quick_faults": True,
+    }
+
+
 def running(cluster, name):
     """A framework that never acknowledges the end of its task, so that a drain never ends."""
     framework = Framework(cluster, name=name, failover_timeout=600)
@@ -51,8 +61,8 @@ def assert_as_new(cluster, names):
     assert messages(cluster) == []
 
 
-def test_work_drains_and_maintenance_end_and_the_queue_goes_on(on_driver, name):
-    cluster = meslab.up(name=name, agents=2, gpus=2, quick_faults=True, **on_driver)
+def test_work_drains_and_maintenance_end_and_the_queue_goes_on(here, name):
+    cluster = meslab.up(name=name, agents=2, gpus=2, **here)
     master, (first, second) = Endpoint("master", cluster.master_url), cluster.agents
     jobs = [cluster.submit(["sleep", "600"], gpus=2, cpus=0.1, mem=64).id for _ in range(3)]
     cluster.wait_for_tasks(count=2)
@@ -87,10 +97,8 @@ def test_work_drains_and_maintenance_end_and_the_queue_goes_on(on_driver, name):
     assert_as_new(cluster, [first.name, second.name])
 
 
-@pytest.mark.parametrize("where", ["embedded", pytest.param("docker", marks=pytest.mark.docker)])
-def test_nodes_return_to_what_up_left(where, request, name):
-    options = {"driver": request.getfixturevalue(where), "marathon": False}
-    cluster = meslab.up(name=name, agents=3, gpus=2, quick_faults=True, **options)
+def test_nodes_return_to_what_up_left(here, name):
+    cluster = meslab.up(name=name, agents=3, gpus=2, **here)
     gone, killed, removed = cluster.agents
     job = cluster.submit(["sleep", "600"], count=4, gpus=2)
     cluster.wait_for_tasks(count=3)
