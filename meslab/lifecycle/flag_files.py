@@ -11,7 +11,7 @@ from meslab.drivers.engine.node_image import PUBLISHED_BASE
 from meslab.plan.flag_files import files_named_by, with_flag_files
 from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.services import PUBLISHED_MARATHON
-from meslab.spec.flag_values import CREDENTIAL_FLAGS, JSON_FLAGS, is_inline_json
+from meslab.spec.flag_values import JSON_FLAGS, is_inline_json
 from meslab.spec.values import Warn
 
 _MAX_BYTES = 1_000_000
@@ -51,7 +51,7 @@ def _checked(node: PlannedNode, has_agents: bool, warn: Warn) -> PlannedNode:
             warn(f"{subject}, which is not on this machine, and so must be in the node's image")
     for name, (where, text) in texts.items():
         subject = f"The {node.role}'s flag {name!r}{where}"
-        if name in JSON_FLAGS and (text or name not in CREDENTIAL_FLAGS):
+        if name in JSON_FLAGS:
             data = _json_object(subject, text)
             if name == "acls":
                 for ignored in _ignored_in_acls(data):
@@ -114,8 +114,16 @@ def _ignored_in_acls(acls: dict[str, Any]) -> Iterator[str]:
 
 
 def _check_agents_may_register(subject: str, acls: dict[str, Any]) -> None:
-    if acls.get("permissive") in (False, "false") and not acls.get("register_agents"):
+    def admits(rule: Any) -> bool:
+        match rule:
+            case {"agents": {"type": "ANY"}, "principals": {"type": "ANY"} | {"values": [_, *_]}}:
+                return True
+        return False
+
+    rules = acls.get("register_agents")
+    admits_any = isinstance(rules, list) and any(map(admits, rules))
+    if acls.get("permissive") in (False, "false") and not admits_any:
         raise InputError(
-            f"{subject} is not permissive and has no register_agents, so no agent could join.",
+            f"{subject} is not permissive, and no rule in its register_agents lets an agent join.",
             'Add "register_agents": [{"principals": {"type": "ANY"}, "agents": {"type": "ANY"}}].',
         )

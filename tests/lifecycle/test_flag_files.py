@@ -102,10 +102,10 @@ def test_a_file_in_a_mount_or_in_the_users_own_image_stays_there():
 
 
 def test_yamls_booleans_are_respelt_only_where_mesos_wants_one():
-    acls = "{permissive: No, register_agents: [{principals: {values: [no]}}]}"
+    acls = "{permissive: No, register_agents: [{principals: {values: [no]}, agents: {type: ANY}}]}"
     assert json.loads(plan_of(f"master_flags: {{acls: {acls}}}").master.flags["acls"]) == {
         "permissive": "false",
-        "register_agents": [{"principals": {"values": ["no"]}}],
+        "register_agents": [{"principals": {"values": ["no"]}, "agents": {"type": "ANY"}}],
     }
 
 
@@ -122,7 +122,13 @@ def test_what_mesos_would_ignore_in_acls_gets_a_warning():
         ("credentials: {alice: pw}", b"", "yaml:1: .*takes a list of {principal: NAME, secret"),
         ("credentials: [{principal: a, secrte: b}]", b"", "takes a list of"),
         ("acls: [a]", b"", "takes a mapping or a file, not a list"),
-        ("acls: {permissive: false}", b"", "no agent could join"),
+        ("acls: {permissive: false}", b"", "no rule in its register_agents"),
+        (
+            "acls: {permissive: no, register_agents: [{principals: {}, agents: {type: ANY}}]}",
+            b"",
+            "no rule in its register_agents",
+        ),
+        ("credentials: file", b"", "file is not valid JSON"),
         ("acls: gone", b"", "gone, which does not exist"),
         ("acls: .", b"", "is not a regular file"),
         ("acls: file", b"\xef\xbb\xbf{}", "byte order mark"),
