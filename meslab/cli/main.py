@@ -1,5 +1,6 @@
 """The `meslab` command."""
 
+import copy
 import errno
 import gc
 import os
@@ -123,7 +124,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP
         signal.signal(signal.SIGHUP, handler)
     try:
-        app(prog_name="meslab")
+        _app_for(sys.argv[1:])(prog_name="meslab")
     except Interrupted as interruption:
         say("Interrupted.")
         sys.exit(128 + interruption.args[0])
@@ -135,6 +136,19 @@ def main() -> None:
         sys.exit(problem.exit_code)
     finally:
         gc.freeze()  # skips the garbage collection at exit
+
+
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Returns the app with only the command that is asked for, if the arguments begin with one.
+
+    Typer builds a validator for each option of each command, which would take a tenth of a `run`.
+    """
+    for command in app.registered_commands:
+        if command.callback and arguments[:1] == [command.name or command.callback.__name__]:
+            smaller = copy.copy(app)
+            smaller.registered_commands, smaller.registered_groups = [command], []
+            return smaller
+    return app
 
 
 def _as_meslab_error(error: Exception) -> MeslabError:
