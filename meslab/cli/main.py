@@ -1,5 +1,6 @@
 """The `meslab` command."""
 
+import copy
 import errno
 import gc
 import os
@@ -25,6 +26,7 @@ from meslab.cli import (
     run,
     spark,
     top,
+    with_cluster,
 )
 from meslab.cli.console import fail, say
 from meslab.cli.options import DEBUG_VARIABLE, Debug
@@ -58,7 +60,9 @@ app = typer.Typer(
 )
 app.command()(lifecycle.up)
 # Options after the start of the user's command belong to that command.
-app.command(context_settings={"allow_interspersed_args": False})(run.run)
+_TAKES_A_COMMAND = {"allow_interspersed_args": False}
+app.command("with", context_settings=_TAKES_A_COMMAND)(with_cluster.with_cluster)
+app.command(context_settings=_TAKES_A_COMMAND)(run.run)
 for job_command in jobs.jobs, jobs.wait, run.retry, jobs.kill:
     app.command()(job_command)
 app.command("spark-submit", context_settings=spark.SETTINGS)(spark.spark_submit)
@@ -71,6 +75,7 @@ app.command()(top.top)
 app.command()(doctor.doctor)
 app.command("exec")(nodes.execute)
 app.command("open")(nodes.open_ui)
+app.command()(lifecycle.reset)
 app.command()(lifecycle.down)
 app.add_typer(faults.app, name="node")
 app.add_typer(nodes.image_app, name="image")
@@ -119,7 +124,7 @@ def main() -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP
         signal.signal(signal.SIGHUP, handler)
     try:
-        app(prog_name="meslab")
+        _app_for(sys.argv[1:])(prog_name="meslab")
     except Interrupted as interruption:
         say("Interrupted.")
         sys.exit(128 + interruption.args[0])
@@ -131,6 +136,19 @@ def main() -> None:
         sys.exit(problem.exit_code)
     finally:
         gc.freeze()  # skips the garbage collection at exit
+
+
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Returns the app with only the command that is asked for, if the arguments begin with one.
+
+    Typer builds a validator for each option of each command, which would take a tenth of a `run`.
+    """
+    for command in app.registered_commands:
+        if command.callback and arguments[:1] == [command.name or command.callback.__name__]:
+            smaller = copy.copy(app)
+            smaller.registered_commands, smaller.registered_groups = [command], []
+            return smaller
+    return app
 
 
 def _as_meslab_error(error: Exception) -> MeslabError:

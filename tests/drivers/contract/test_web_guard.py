@@ -19,7 +19,8 @@ PAGE = """<body><script>
 const given = new URLSearchParams(location.search), say = text => document.body.append(text + ";");
 const read = (url, policy) => new Promise(done => {
   const script = document.createElement("script");
-  Object.assign(script, {src: url + "/state?jsonp=got", referrerPolicy: policy, onload: done});
+  Object.assign(script, {src: url + "/state?jsonp=got&" + policy, referrerPolicy: policy});
+  script.onload = done;
   script.onerror = () => done(say("refused"));
   document.head.append(script);
 });
