@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:ebaeaba5e0619783
     pull_policy: never
     command:
     - master
@@ -19,6 +19,8 @@ services:
     - master:/var/lib/meslab/master
     environment:
       NVIDIA_VISIBLE_DEVICES: void
+      MESLAB_GUARD_NAMES: localhost 127.0.0.1 *.localhost *.mesos host.docker.internal host.lima.internal
+      MESLAB_GUARD_NODES: master.localhost:5050 agent-1.localhost:5051 agent-2.localhost:5052 marathon.localhost:8080
     init: true
     cgroup: private
     cap_drop:
@@ -41,7 +43,7 @@ services:
     ports:
     - 127.0.0.1:5050:5050
   agent-1:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:ebaeaba5e0619783
     pull_policy: never
     command:
     - agent
@@ -76,6 +78,8 @@ services:
       NVIDIA_VISIBLE_DEVICES: void
       MESLAB_VIRTUAL_DEVICES: nvidiactl=998 nvidia-uvm=999 nvidia1000=1000 nvidia1001=1001
       MESLAB_MASTERS: master.localhost:5050
+      MESLAB_GUARD_NAMES: localhost 127.0.0.1 *.localhost *.mesos host.docker.internal host.lima.internal
+      MESLAB_GUARD_NODES: master.localhost:5050 agent-1.localhost:5051 agent-2.localhost:5052 marathon.localhost:8080
     init: true
     cgroup: private
     cap_add:
@@ -110,7 +114,7 @@ services:
     - 127.0.0.1:5051:5051
     - 127.0.0.1:31000-31099:31000-31099
   agent-2:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:ebaeaba5e0619783
     pull_policy: never
     command:
     - agent
@@ -145,6 +149,8 @@ services:
       NVIDIA_VISIBLE_DEVICES: void
       MESLAB_VIRTUAL_DEVICES: nvidiactl=998 nvidia-uvm=999 nvidia1002=1002 nvidia1003=1003
       MESLAB_MASTERS: master.localhost:5050
+      MESLAB_GUARD_NAMES: localhost 127.0.0.1 *.localhost *.mesos host.docker.internal host.lima.internal
+      MESLAB_GUARD_NODES: master.localhost:5050 agent-1.localhost:5051 agent-2.localhost:5052 marathon.localhost:8080
     init: true
     cgroup: private
     cap_add:
@@ -179,7 +185,7 @@ services:
     - 127.0.0.1:5052:5052
     - 127.0.0.1:31100-31199:31100-31199
   zookeeper:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:ebaeaba5e0619783
     pull_policy: never
     command:
     - zookeeper
@@ -191,6 +197,7 @@ services:
     hostname: zookeeper.localhost
     volumes:
     - zookeeper:/var/lib/meslab/zookeeper
+    - guard:/opt/meslab/guard
     environment:
       NVIDIA_VISIBLE_DEVICES: void
       SERVER_JVMFLAGS: -Xmx256m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
@@ -245,9 +252,14 @@ services:
     - --mesos_authentication_principal
     - marathon
     hostname: marathon.localhost
+    volumes:
+    - guard:/opt/meslab/guard
     environment:
       NVIDIA_VISIBLE_DEVICES: void
       JAVA_OPTS: -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
+      MESLAB_GUARD_NAMES: localhost 127.0.0.1 *.localhost *.mesos host.docker.internal host.lima.internal
+      MESLAB_GUARD_NODES: master.localhost:5050 agent-1.localhost:5051 agent-2.localhost:5052 marathon.localhost:8080
+      LD_PRELOAD: /opt/meslab/guard/amd64.so
     restart: on-failure
     ulimits:
       nofile: 4096
@@ -277,3 +289,4 @@ volumes:
   shared: {}
   agent-2: {}
   zookeeper: {}
+  guard: {}
