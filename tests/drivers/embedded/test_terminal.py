@@ -10,6 +10,7 @@ import pytest
 
 from meslab.clients.attach import TerminalInput
 from meslab.drivers.embedded import programs
+from tests.support import web
 from tests.support.framework import Framework
 from tests.support.observe import eventually, is_alive
 
@@ -45,6 +46,9 @@ def test_a_shell_has_job_control_and_follows_the_window(framework):
     with closing(attach(framework, BASH)()) as keys:
         shows(framework, "ready> ")
         switchboard, path = switchboard_of(framework)
+        [(ip, port)] = [c.laddr for c in switchboard.net_connections() if c.status == "LISTEN"]
+        foreign = web.head("GET", "/help", {"Host": "evil.test"})
+        assert web.refusal(f"http://{ip}:{port}", foreign) == web.HOST("evil.test")
         keys.resize(40, 120)
         keys.send(b"sh -c 'stty size; exec sleep 600'\n")
         shows(framework, "40 120")

@@ -5,6 +5,7 @@ rules come too late: they never see a request with the header Libprocess-From, w
 task, and which a page that has rebound its name can send.
 """
 
+import _thread
 import ctypes
 import os
 from collections.abc import Callable
@@ -32,8 +33,13 @@ def install(mesos: abi.Library) -> None:
     names, nodes = (os.environ.pop(f"MESLAB_GUARD_{each}", "") for each in ("NAMES", "NODES"))
     rule = WebRule(names, nodes)
     handle: Callable[[int, int, int], None] = _Handler(mesos.address_of(_HANDLE))
+    known_threads = set()
 
     def guarded_handle(manager: int, socket: int, request: int) -> None:
+        if (thread := _thread.get_ident()) not in known_threads:
+            # Never released, or Python would build and free the thread's state at each request.
+            ctypes.pythonapi.PyGILState_Ensure()
+            known_threads.add(thread)
         headers = abi.string_map(request + _HEADERS, _JUDGED, fold_case=True)
         is_jsonp = bool(abi.string_map(request + _QUERY, ("jsonp",)))
         if (reason := rule.refusal(headers, is_jsonp)) is None:

@@ -3,6 +3,8 @@
 meslab/plan/web_guard.py describes it. Containers have the same rule in compose/src/web-rule.c.
 """
 
+from functools import lru_cache
+
 _MAX_VALUE = 300  # the part of a header that is judged, which is more than any host and port
 _MAX_NAME = 253
 _DEFAULT_PORTS = {"http": "80", "https": "443"}
@@ -14,11 +16,12 @@ class WebRule:
     def __init__(self, names: str, nodes: str) -> None:
         self._names = list(map(_parse, names.split()))
         self._nodes = set(map(_parse, nodes.split()))
+        self._judge_host = lru_cache(64)(self._judged_host)  # all that most requests need
 
     def refusal(self, headers: dict[str, str], is_jsonp: bool) -> str | None:
         """Returns why a request is refused, or None. The headers' names are in lower case."""
-        host = _parse(headers.get("host", "")[:_MAX_VALUE])
-        if not self._is_allowed_host(host[0]):
+        host, is_allowed = self._judge_host(headers.get("host", "")[:_MAX_VALUE])
+        if not is_allowed:
             return (
                 f"meslab refuses requests for the host name '{host[0]}', which a foreign web page "
                 "could be using. If the name is yours, add it to allowed_hosts in the spec.\n"
@@ -32,9 +35,12 @@ class WebRule:
             )
         return self._foreign_page(headers["referer"], host) if is_jsonp else None
 
-    def _is_allowed_host(self, name: str) -> bool:
+    def _judged_host(self, header: str) -> tuple[Address, bool]:
+        """Returns the parsed Host header, and whether it is allowed."""
+        name, _ = host = _parse(header)
         is_ip = name.startswith("[") or not name.strip("0123456789.")
-        return len(name) <= _MAX_NAME and (is_ip or "." not in name or bool(self._ports_of(name)))
+        is_known = is_ip or "." not in name or bool(self._ports_of(name))
+        return host, is_known and len(name) <= _MAX_NAME
 
     def _ports_of(self, name: str) -> set[str]:
         """Returns the ports with which a name is listed. An entry without a port gives ''."""
