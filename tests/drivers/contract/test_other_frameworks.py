@@ -22,7 +22,8 @@ def test_the_tasks_of_a_group_share_a_volume_and_a_fate(on_driver, name):
     volume = {"mode": "RW", "container_path": "both", "source": source}
     container = {"type": "MESOS", "volumes": [volume]}
     check = {"type": "COMMAND", "command": {"value": "echo 7 > new; mv new both/code"}}
-    check |= {"delay_seconds": 0, "interval_seconds": 600, "timeout_seconds": 60}
+    # The first run may come before the volume is mounted.
+    check |= {"delay_seconds": 0, "interval_seconds": 0.2, "grace_period_seconds": 600}
     reader = "until [ -s both/code ]; do sleep 0.1; done; exit $(cat both/code)"
     with meslab.up(name=name, agents=1, **on_driver) as cluster:
         framework = Framework(cluster)
