@@ -137,10 +137,10 @@ def test_a_command_health_check_runs_in_its_tasks_sandbox_and_environment(framew
     assert framework.until("healthy", True)["reason"] == "REASON_TASK_HEALTH_CHECK_STATUS_UPDATED"
     (framework.sandbox / "tasks/one/sick").touch()
     updates = [framework.status() for _ in range(4)]
-    assert [(each["state"], each["healthy"]) for each in updates] == [
+    assert [(each["state"], each.get("healthy")) for each in updates] == [
         ("TASK_RUNNING", False),
         ("TASK_RUNNING", False),
-        ("TASK_KILLING", False),
+        ("TASK_KILLING", None),
         ("TASK_KILLED", False),
     ]
     assert len(list(framework.sandbox.glob("tasks/one/containers/*"))) <= 1

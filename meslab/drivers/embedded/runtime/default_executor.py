@@ -37,6 +37,7 @@ class _Task:
         self.info, self.container, self.group = info, container, group
         place = {"container_status": {"container_id": container.id}}
         self.base_status = task_info.first_status(info) | place  # in every update
+        self.check_results: Json = {}  # only in the updates that a check causes, as in Mesos
         self.launch_error: str | None = None
         self.is_launched = False
         self.final_status: Json | None = None  # set once it is being killed
@@ -130,8 +131,8 @@ class _DefaultExecutor:
     def _on_check(self, task: _Task, reason: str, fields: Json, fatal: bool) -> None:
         if task.checks_end.is_set():
             return
-        task.base_status |= fields
-        self._update(task, "TASK_RUNNING", reason=reason)
+        task.check_results |= fields
+        self._update(task, "TASK_RUNNING", reason=reason, **task.check_results)
         if fatal:
             self._has_unhealthy_task = True
             self._kill(task, task_info.grace(task.info))
@@ -165,7 +166,6 @@ class _DefaultExecutor:
         task.checks_end.set()
         task.group.remove(task)
         del self._tasks[task.info["task_id"]["value"]]
-        task.base_status.pop("healthy", None)
         status = _last_status(task, ending)
         if self._has_unhealthy_task:
             status["healthy"] = False
