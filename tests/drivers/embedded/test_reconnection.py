@@ -56,7 +56,7 @@ def test_an_exit_while_the_new_agent_recovers_is_reported(cluster, framework):
 
 
 def test_a_group_goes_on_and_its_checks_do_not_count_the_outage(cluster, framework):
-    checked = {"command": {"value": "sleep 600"}, "health_check": CHECK}
+    checked = {"command": {"value": "echo $$ > pid; exec sleep 600"}, "health_check": CHECK}
     framework.launch_group(early=GATE.replace("exit 3", "exit 0"), checked=checked, late=GATE)
     framework.until("healthy", True)
     tasks = framework.sandbox / "tasks"
@@ -67,6 +67,7 @@ def test_a_group_goes_on_and_its_checks_do_not_count_the_outage(cluster, framewo
     cluster.node("agent-1").restart()
     assert ending_of(framework, "early") == ("TASK_FINISHED", "Command exited with status 0")
     assert is_alive(late)
+    assert is_alive(pid_in(tasks / "checked/pid"))
     (tasks / "checked/sick").touch()
-    assert framework.until("healthy", False)["task_id"]["value"] == "checked"
+    assert ending_of(framework, "checked")[0] == "TASK_KILLED"
     assert ending_of(framework, "late")[0] == "TASK_KILLED"
