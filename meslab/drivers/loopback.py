@@ -7,7 +7,8 @@ import itertools
 import socket
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
 
 from meslab.base.errors import MeslabError
@@ -37,9 +38,17 @@ def is_free_everywhere(port: int) -> bool:
     return is_free(port, "0.0.0.0" if sys.platform == "linux" else LOOPBACK)
 
 
+def loopback_for(host: str) -> str:
+    """Returns a node's host name if that is a loopback address, and otherwise 127.0.0.1."""
+    with suppress(ValueError):
+        if IPv4Address(host).is_loopback:
+            return host
+    return LOOPBACK
+
+
 def can_listen(node: PlannedNode) -> bool:
     """Returns whether the port of a node's daemon is free on this machine."""
-    return is_free(node.address[1], LOOPBACK if node.container else node.address[0])
+    return is_free(node.address[1], loopback_for(node.address[0]))
 
 
 def held_by_macos(ports: Ranges) -> list[int]:

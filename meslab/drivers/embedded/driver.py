@@ -27,7 +27,7 @@ from meslab.drivers.embedded.library import ensure_library, library_path
 from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, LOG_FILE, NODE_VARIABLE, STARTER_NAME
 from meslab.drivers.embedded.runtime.tree import describe
 from meslab.drivers.interface import GRACE, STDIN_FIFO, Command, Driver, Fault, Streams, TaskCommand
-from meslab.drivers.loopback import LOOPBACK
+from meslab.drivers.loopback import LOOPBACK, loopback_for
 from meslab.drivers.optional import Resizable
 from meslab.drivers.scripts import ScriptOutcome, run_locally
 from meslab.plan.facts import Capabilities, HostFacts, Hosts, Nvidia, ProcessFolders
@@ -181,7 +181,7 @@ class EmbeddedDriver(Driver, Resizable):
         return 128 - code if code < 0 else code
 
     def url(self, address: tuple[str, int]) -> str:
-        return "http://{}:{}".format(*address)
+        return f"http://{loopback_for(address[0])}:{address[1]}"
 
     def host_address(self) -> str:
         return LOOPBACK
