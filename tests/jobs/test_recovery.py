@@ -145,6 +145,19 @@ def test_a_role_that_the_master_refuses_fails_only_its_own_job(start):
     assert cluster.wait(job.id, 30).exit_code == 0
 
 
+def test_jobs_run_under_acls_that_allow_only_their_role(start):
+    anyone = {"principals": {"type": "ANY"}}
+    acls = {
+        "permissive": False,
+        "register_agents": [anyone | {"agents": {"type": "ANY"}}],
+        "register_frameworks": [anyone | {"roles": {"values": ["ml"]}}],
+        "run_tasks": [anyone | {"users": {"type": "ANY"}}],
+    }
+    cluster = start({"master_flags": {"acls": acls}}, agents=1)
+    assert "Not authorized" in cluster.run(["true"]).reason
+    assert cluster.run(["true"], role="ml").exit_code == 0
+
+
 def test_down_leaves_no_scheduler(start):
     cluster = start(agents=1)
     cluster.submit(["sleep", "600"])

@@ -208,8 +208,10 @@ class Framework:
             self._on_closed,
         )
         master_id = None if is_trusted else variables.get("master_id")
+        running = (self._table.jobs[task.job] for task in self._table.live.values())
+        roles = sorted({"*", *(role_of(job.job) for job in (*running, *self._table.ready()))})
         self._subscription = Subscription(
-            self._loop, settings, handlers, variables.get("framework_id"), master_id
+            self._loop, settings, handlers, variables.get("framework_id"), master_id, roles
         )
 
     def _on_subscribed(self, framework_id: str, master_id: str) -> None:

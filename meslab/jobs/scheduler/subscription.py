@@ -3,7 +3,7 @@
 import queue
 import threading
 import traceback
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -46,8 +46,13 @@ class Subscription:
         handlers: Handlers,
         framework_id: str | None,
         master_id: str | None,
+        likely_roles: Sequence[str],
     ) -> None:
-        """Subscribes with no role, in the background. A `master_id` refuses any other master."""
+        """Subscribes in the background. A `master_id` refuses any other master.
+
+        The framework begins with no role, or if ACLs forbid that, with one of `likely_roles`.
+        """
+        self._likely_roles = likely_roles
         self._loop, self._handlers = loop, handlers
         self._calls: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._accepted_roles: list[str] = []
@@ -130,11 +135,24 @@ class Subscription:
         if expected_master not in (None, master_id):
             raise UnreachableError("Another master answers at the cluster's port.", RESTART_HINT)
         self._post(self._handlers.on_agents, self.agents.refresh())
-        self._scheduler = Scheduler(self.agents.master, self._info)
+        self._scheduler = self._first_authorized()
         is_new = "id" not in self._info
         self._info = self._info | {"id": {"value": self._scheduler.framework_id}}
         threading.Thread(target=self._send, daemon=True).start()
         self._loop.post(partial(self._announce, master_id, is_new))
+
+    def _first_authorized(self) -> Scheduler:
+        for roles in [], *([role] for role in self._likely_roles):
+            try:
+                scheduler = Scheduler(self.agents.master, self._info | {"roles": roles})
+            except MeslabError as error:
+                if "Not authorized" not in error.cause:
+                    raise
+                refusal = error
+            else:
+                self._accepted_roles, self.roles = roles, set(roles)
+                return scheduler
+        raise refusal
 
     def _announce(self, master_id: str, is_new: bool) -> None:
         if not self._is_closed:

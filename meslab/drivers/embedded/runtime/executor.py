@@ -40,7 +40,7 @@ class Executor:
         self._process: TaskProcess | None = None
         self._killed_at: float | None = None
         self._final_status: Json = {}
-        self._done = False
+        self._done = self._is_shutting_down = False
 
     @classmethod
     def run(cls, arguments: list[str], environment: dict[str, str]) -> int:
@@ -58,7 +58,10 @@ class Executor:
 
     def serve(self) -> None:
         """Acts on events until the task has ended and its updates are acknowledged."""
-        self._loop.run_until(lambda: self._done and not self._agent.unacknowledged)
+        # After a SHUTDOWN, the agent acknowledges nothing.
+        self._loop.run_until(
+            lambda: self._done and (self._is_shutting_down or not self._agent.unacknowledged)
+        )
 
     def _on_event(self, event: Json) -> None:
         match event["type"]:
@@ -73,7 +76,7 @@ class Executor:
             case "SHUTDOWN":
                 period = self._environment["MESOS_EXECUTOR_SHUTDOWN_GRACE_PERIOD"]
                 self._kill(commands.seconds(period) - _SHUTDOWN_MARGIN)
-                self._done = self._process is None
+                self._done, self._is_shutting_down = self._process is None, True
 
     def _launch(self, task: Json) -> None:
         self._task, self._base_status = task, task_info.first_status(task)
