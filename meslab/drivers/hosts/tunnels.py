@@ -110,7 +110,7 @@ class HostForwarder:
             except SSHException:  # a task may listen on loopback alone
                 channel = transport.open_channel("direct-tcpip", (LOOPBACK, port), source)
             with channel:
-                _relay(client, channel)
+                _relay(client, channel, ends_client=True)
 
     def forward_to_engine(self, client: socket.socket) -> None:
         with _shutting_down(client):
@@ -184,7 +184,7 @@ def _skip_to_marker(channel: Channel) -> None:
         received = received[-len(_MARKER) :] + chunk
 
 
-def _relay(client: socket.socket, channel: Channel) -> bool:
+def _relay(client: socket.socket, channel: Channel, ends_client: bool = False) -> bool:
     """Copies data both ways until the host's side ends. Returns whether the host sent anything."""
 
     def send() -> None:
@@ -194,8 +194,15 @@ def _relay(client: socket.socket, channel: Channel) -> bool:
             return
         channel.close()
 
-    threading.Thread(target=send, daemon=True).start()
-    return _copy(channel.recv, client.sendall)
+    (sender := threading.Thread(target=send, daemon=True)).start()
+    anything = _copy(channel.recv, client.sendall)
+    if ends_client:
+        # paramiko may send the sender's last message after the channel's close. sshd would take it
+        # for the next connection, which gets the same channel number.
+        with suppress(OSError):
+            client.shutdown(socket.SHUT_RDWR)
+        sender.join(5.0)
+    return anything
 
 
 def _copy(read: Callable[[int], bytes], write: Callable[[bytes], object]) -> bool:
