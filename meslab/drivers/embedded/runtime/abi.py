@@ -31,7 +31,7 @@ _CALL_SIZE, _PAGE_SIZE = 5, 4096
 _READ_WRITE, _READ_EXECUTE = 3, 5
 _Word = ctypes.c_size_t
 _MapNode = _Word * 7  # the next node, the key's std::string, and the start of the value's
-_Bytes = ctypes.c_char * (1 << 30)  # slicing this is quicker than string_at
+_Bytes = ctypes.c_char * (1 << 30)  # slicing this is quicker than string_at, and gives bytes
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.calloc.restype = _libc.dlopen.restype = ctypes.c_void_p
@@ -111,7 +111,7 @@ class Library:
         for slot in _CURL_SLOTS:
             ctypes.c_void_p.from_address(self._base + slot).value = returns_zero
 
-    def redirect_call(self, offset: int, callback: "ctypes._CFuncPtr") -> None:
+    def redirect_call(self, offset: int, callback: "ctypes._FuncPointer") -> None:
         """Makes the call instruction at an offset in the library call `callback` instead.
 
         A call reaches only 2 GB, so it goes through the spare stub. No thread may be running yet.
@@ -163,9 +163,9 @@ def string_map(address: int, keys: Container[str], fold_case: bool = False) -> d
     found, node = {}, _Word.from_address(address + 16).value
     while node:
         node, key_at, key_size, _, _, value_at, value_size = _MapNode.from_address(node)[:]
-        key = _Bytes.from_address(key_at)[:key_size].decode("latin-1")
+        key = _Bytes.from_address(key_at)[:key_size].decode("latin-1")  # type: ignore[attr-defined]
         if (key := key.lower() if fold_case else key) in keys:
-            found[key] = _Bytes.from_address(value_at)[:value_size].decode("latin-1")
+            found[key] = ctypes.string_at(value_at, value_size).decode("latin-1")
     return found
 
 
