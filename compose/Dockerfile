@@ -17,6 +17,8 @@ COPY scripts /opt/meslab
 RUN sh /opt/meslab/check-base && sh /opt/meslab/complete-base \
  && echo 'hosts: files dns' > /tmp/hosts && sed '/^hosts:/d' /etc/nsswitch.conf >> /tmp/hosts \
  && mv /tmp/hosts /etc/nsswitch.conf
+# An agent keeps its image over an upgrade, so meslab looks for this before it uses the option.
+LABEL meslab.task.env-from-data=1
 HEALTHCHECK NONE
 STOPSIGNAL SIGTERM
 ENTRYPOINT ["/bin/sh", "/opt/meslab/entrypoint"]

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "task-data.h"
+
 static char **next_word;
 
 static char *value_of(const char *option)
@@ -49,6 +51,8 @@ struct options parse_options(int argc, char **argv)
     for (next_word = argv + 1; (option = *next_word++) && strcmp(option, "--");) {
         if (!strcmp(option, "--env")) {
             *variable++ = value_of(option);
+        } else if (!strcmp(option, "--env-from-data")) {
+            options.secret_variables = variables_in_data();
         } else if (!strcmp(option, "--user")) {
             options.user = value_of(option);
         } else if (!strcmp(option, "--folder") || !strcmp(option, "--copy")) {

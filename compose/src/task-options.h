@@ -16,6 +16,7 @@ struct options {
     int mount_count;
     char *user;
     char **variables; /* ends with NULL, as the command does */
+    char **secret_variables; /* the same, or NULL */
     char **command;
     bool has_stdin, has_terminal;
     struct winsize window;

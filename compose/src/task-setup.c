@@ -116,6 +116,8 @@ void become_command(const struct options *options, const char *sandbox)
         become_user(options, sandbox);
     for (char **variable = options->variables; *variable; variable++)
         putenv(*variable);
+    for (char **variable = options->secret_variables; variable && *variable; variable++)
+        putenv(*variable);
     if (workdir >= 0 && fchdir(workdir))
         err(CANNOT_RUN, "cannot enter the folder");
     execvp(*options->command, options->command);

@@ -8,6 +8,8 @@
  *   --mount-copy FOLDER PATH rw|ro  does the same for a folder of this container
  *   --user UID,GID,GID...
  *   --env NAME=VALUE
+ *   --env-from-data                 then sets the variables in the TaskInfo's `data`, which are
+ *                                   secret: each is NAME=VALUE and a NUL
  *   --stdin                         waits for a writer on the sandbox's FIFO `stdin`, and reads it
  *   --tty ROWS,COLUMNS              runs the command in the foreground of Mesos's terminal
  *

@@ -16,6 +16,7 @@ from typer import Argument, Option
 
 from meslab.base.errors import InputError
 from meslab.cli import completion, options
+from meslab.cli.command_line import hide_values
 from meslab.cli.console import say, show, show_json
 
 if TYPE_CHECKING:
@@ -139,6 +140,7 @@ def retry(
 
 def _given_options(given: dict[str, Any]) -> "Options":
     """Returns the library's options for those of the command line that were given."""
+    hide_values(given["env"] or [])
     plain = "gpus", "cpus", "role", "workdir", "image", "label", "priority", "retries"
     found = {key: given[key] for key in plain} | {
         "mem": _megabytes(given["mem"]),

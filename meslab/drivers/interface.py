@@ -46,6 +46,8 @@ class Command:
     """Whether the task's stdin is to be the FIFO STDIN_FIFO, which it makes in its sandbox."""
     terminal: tuple[int, int] | None = None
     """The rows and columns of the terminal that Mesos is to give the task."""
+    env_is_secret: bool = True
+    """Whether the values of `env` must stay out of command lines and of Mesos's state."""
 
     def terminal_info(self) -> Json:
         """Returns the fields of a ContainerInfo that ask for the terminal, if there is one."""

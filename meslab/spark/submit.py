@@ -178,7 +178,7 @@ def _driver_command(
     }
     words = ["/bin/sh", "-c", script, "start-driver", workdir, *job.words()]
     # As root, like the executors whose files it moves. Hadoop refuses a user who is not in passwd.
-    command = Command(words, variables, image=images.driver)
+    command = Command(words, variables, image=images.driver, env_is_secret=False)
     task_command = task_command_on_host(command, [], binds, _ROOT)
     # The driver reserves no cpu. Executors take whole cpus, so any fraction would cost the job one.
     resources = [Resource("mem", float(placement.layout.driver_mem))]

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
@@ -20,11 +21,19 @@ import psutil
 from meslab.base import home
 from meslab.base.errors import InputError, MeslabError
 from meslab.base.files import nearest_folder, remove_folder
+from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.embedded import flags, processes, programs
 from meslab.drivers.embedded.host import check_host, find_gpus
 from meslab.drivers.embedded.library import ensure_library, library_path
-from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, LOG_FILE, NODE_VARIABLE, STARTER_NAME
+from meslab.drivers.embedded.runtime import (
+    ENFORCE_MEMORY,
+    LOG_FILE,
+    NODE_VARIABLE,
+    STARTER_NAME,
+    VARIABLES_IN_DATA,
+    WRAPPED_VARIABLE,
+)
 from meslab.drivers.embedded.runtime.tree import describe
 from meslab.drivers.interface import GRACE, STDIN_FIFO, Command, Driver, Fault, Streams, TaskCommand
 from meslab.drivers.loopback import LOOPBACK
@@ -198,33 +207,39 @@ class EmbeddedDriver(Driver, Resizable):
                     f"--mount: the embedded driver has {mount['source']} in place, and writable.",
                     "Leave out the mount's target and 'ro', or use the docker driver.",
                 )
-        arguments, fields = (
-            _task_arguments(command),
-            {"labels": {"labels": [{"key": ENFORCE_MEMORY}]}},
-        )
+        arguments, variables = _task_arguments(command), _wrapped_variables(command)
+        labels = [{"key": ENFORCE_MEMORY}]
+        fields: Json = {"labels": {"labels": labels}}
         if command.terminal:  # which belongs to a container, and so to an executor of its own
             if not (self._programs / "mesos-io-switchboard").exists():  # as after an upgrade
                 programs.install(self._programs)
-            return nullcontext(
-                TaskCommand(arguments, fields | {"container": command.terminal_info()})
-            )
+            labels.append({"key": VARIABLES_IN_DATA})
+            fields["data"] = b64encode(json.dumps(variables).encode()).decode()
+            fields["container"] = command.terminal_info()
+            return nullcontext(TaskCommand(arguments, fields))
+        # A dispatcher's task has its whole command, with the variables, in `data`.
+        dispatcher = programs.command("dispatcher")
         return nullcontext(
-            TaskCommand(arguments, fields, dispatcher=programs.command("dispatcher"))
+            TaskCommand(arguments, fields, dispatcher=dispatcher, variables=variables)
         )
 
 
-def _task_arguments(command: Command) -> list[str]:
-    """Returns the argv of a task. The user's words stay arguments, and never enter a script.
+def _wrapped_variables(command: Command) -> dict[str, str]:
+    """Returns the user's variables in the form that runtime/with_variables.py reads."""
+    variables = {"PATH": command.path, **command.env} if command.env else {}
+    return {f"{WRAPPED_VARIABLE}{n}": "=".join(each) for n, each in enumerate(variables.items())}
 
-    The user's variables go through env(1): a shell drops or changes some names, and in the task's
-    own environment they would reach Mesos's executor as well.
-    """
+
+def _task_arguments(command: Command) -> list[str]:
+    """Returns the argv of a task. The user's words stay arguments, and never enter a script."""
     words = list(command.words)
-    if "=" in words[0]:  # which env would take for another variable
-        words = ["/bin/sh", "-c", 'exec "$@"', "sh", *words]
-    # The task runs on this machine, so `python` should mean what it means where `run` was typed.
-    variables = {"PATH": command.path, **command.env}
-    words = ["/usr/bin/env", "--", *(f"{k}={v}" for k, v in variables.items()), *words]
+    if command.env:
+        words = [*programs.command("with_variables"), *words]
+    else:  # env(1) starts faster
+        if "=" in words[0]:  # which env would take for another variable
+            words = ["/bin/sh", "-c", 'exec "$@"', "sh", *words]
+        # The task runs on this machine, so `python` should mean what it does where `run` was typed.
+        words = ["/usr/bin/env", "--", f"PATH={command.path}", *words]
     steps = ["exec 2>&1"] if command.detached else []
     if command.reads_stdin:
         steps += [f"mkfifo {STDIN_FIFO}", f"exec <{STDIN_FIFO}"]

@@ -2,13 +2,16 @@
 
 import getpass
 import os
-from collections.abc import Sequence
+from base64 import b64encode
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
-from meslab.base.recordio import Json
+from meslab.base.recordio import Json, to_bytes
+from meslab.base.reporter import Reporter
 from meslab.drivers.interface import Command, TaskCommand
 from meslab.plan.container import SHARED_FOLDER, TOOLS_FOLDER, check_target
-from meslab.plan.model import Bind
+from meslab.plan.model import Bind, Plan
 
 _NOT_FOUND = (
     "Exit code 127 means that a program was not found. The task runs in {}, which does not have "
@@ -19,6 +22,22 @@ _OLD_AGENT = (
     "If meslab-task has refused an option, an earlier meslab started the agent. "
     "-i, -t and --mount then need `meslab down` and `meslab up` first."
 )
+_READS_DATA = "meslab.task.env-from-data"  # a label of the node image
+
+
+def for_agents(
+    command: Command, plan: Plan, containers: Callable[[], Mapping[str, Json]], reporter: Reporter
+) -> Command:
+    """Returns the command in a form that all agents can run, given the nodes' live containers."""
+    found = containers() if command.env else {}
+    agents = (node.name for node in plan.agents if node.name in found)
+    if not (old := [name for name in agents if _READS_DATA not in found[name]["Labels"]]):
+        return command
+    reporter.warn(
+        f"an earlier meslab started {', '.join(old)}, so the values of --env show in `ps` and in "
+        "Mesos's state. `meslab down` and `meslab up` end that"
+    )
+    return replace(command, env_is_secret=False)
 
 
 def folders_of(command: Command) -> list[Bind]:
@@ -77,7 +96,7 @@ def _task_command(
     binds: Sequence[Bind],
     ids: Sequence[int],
 ) -> TaskCommand:
-    arguments, user_variables = [f"{TOOLS_FOLDER}/meslab-task"], dict(command.env)
+    arguments = [f"{TOOLS_FOLDER}/meslab-task"]
     # These settings are variables, since the program in an older node image refuses new options.
     variables = {"MESLAB_NAME_GPUS": "1"} | ({"MESLAB_ONE_STREAM": "1"} if command.detached else {})
     if command.terminal:
@@ -86,9 +105,14 @@ def _task_command(
     if ids[0] and (folder_options or not all(bind["read_only"] for bind in binds)):
         arguments += ["--user", ",".join(map(str, ids))]
         with suppress(KeyError, OSError):
-            user_variables.setdefault("USER", getpass.getuser())  # no image's passwd has this user
-    for name, value in user_variables.items():
-        arguments += ["--env", f"{name}={value}"]
+            arguments += ["--env", f"USER={getpass.getuser()}"]  # no image's passwd has this user
+    assignments = [f"{name}={value}" for name, value in command.env.items()]
+    fields: Json = {}
+    if assignments and command.env_is_secret:  # compose/src/task-data.c says why `data` has them
+        arguments.append("--env-from-data")
+        fields["data"] = b64encode(to_bytes("\0".join([*assignments, ""]))).decode()
+    else:
+        arguments += [word for each in assignments for word in ("--env", each)]
     needed = [_same_path(TOOLS_FOLDER, read_only=True), *binds, *folder_binds]
     container = command.terminal_info() | (
         _image_info(command.image, needed) if command.image else {}
@@ -97,7 +121,7 @@ def _task_command(
     is_new = command.terminal or command.reads_stdin or command.mounts
     return TaskCommand(
         [*arguments, "--", *command.words],
-        {"container": container} if container else {},
+        fields | ({"container": container} if container else {}),
         stderr="task-stderr",
         variables=variables,
         cards_file="task-gpus",

@@ -18,7 +18,7 @@ from meslab.drivers.engine.containers import container_of
 from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.nodes import NodeContainers
 from meslab.drivers.engine.streams import execute, output_of
-from meslab.drivers.engine.task_command import folders_of, task_command_on_host
+from meslab.drivers.engine.task_command import folders_of, for_agents, task_command_on_host
 from meslab.drivers.engine.task_images import agents_to_load
 from meslab.drivers.hosts.engines import Engines
 from meslab.drivers.hosts.folder_copies import FolderCopies
@@ -97,6 +97,16 @@ class HostedDriver(Driver, RemoteHosts):
                 self.reporter.warn(f"{errors[host].cause} The nodes on {host} count as stopped.")
         return set().union(*found)
 
+    def _containers(self, stopped_too: bool = False) -> dict[str, Json]:
+        """Returns the nodes' containers on the hosts that answer."""
+
+        def on(host: str) -> dict[str, Json]:
+            with suppress(DriverDownError), self._engines.of(host) as engine:
+                return NodeContainers(engine, self._labels).containers(stopped_too)
+            return {}
+
+        return {name: each for found in parallel_map(self._hosts, on) for name, each in found.items()}
+
     def is_out_of_reach(self, node: PlannedNode) -> bool:
         with suppress(MeslabError), self._engines.of(str(node.host)) as engine:
             return not engine.api.ping()
@@ -161,6 +171,7 @@ class HostedDriver(Driver, RemoteHosts):
     def task_command(self, plan: Plan, command: Command) -> Iterator[TaskCommand]:
         if not plan.agents or not (host := self._hosts.get(str(plan.agents[0].host))):
             raise MeslabError("No agent is running.", RESTART_HINT)
+        command = for_agents(command, plan, self._containers, self.reporter)
         with ExitStack() as stack:
             sent = []
             for folder in folders_of(command):

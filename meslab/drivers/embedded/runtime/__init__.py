@@ -19,6 +19,10 @@ LOG_FILE = "log"
 SUPERVISOR_NAME = "meslab-node"
 ENFORCE_MEMORY = "meslab.enforce_memory"
 """The task label that asks the executor, which has no cgroups, to watch the task's memory."""
+VARIABLES_IN_DATA = "meslab.variables_in_data"
+"""The task label which says that `data` has further variables, as JSON. Mesos shows no `data`."""
+WRAPPED_VARIABLE = "MESLAB_WRAPPED_VARIABLE_"
+"""With a number, the name of a variable that holds NAME=VALUE for with_variables.py."""
 
 PROGRAMS = {
     "mesos-containerizer": "launcher",

@@ -99,6 +99,7 @@ class Executor:
         self._update("TASK_STARTING")
         role = task["resources"][0].get("allocation_info", {}).get("role", "*")
         self._environment |= commands.variables(task["command"].get("environment"))
+        self._environment |= commands.variables_in_data(task)
         self._environment["MESOS_ALLOCATION_ROLE"] = role
         try:
             command = self._command(task, self._environment)
