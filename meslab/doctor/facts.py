@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from meslab.base.errors import MeslabError
 from meslab.clients.offer_holders import OfferHolder
 from meslab.drivers.engine.products import Product
-from meslab.drivers.optional import CloudAccount
+from meslab.drivers.optional import CloudAccount, FirewallStatus
 from meslab.plan.facts import Capabilities
 from meslab.plan.model import Plan
 from meslab.spec.model import Spec
@@ -130,6 +130,7 @@ class Facts:
     offer_holders: list[OfferHolder] | MeslabError | None = None
     """The frameworks that keep offers. The master is asked only if a framework has an offer."""
     hostname_problem: str | None = None
+    firewalls: dict[str, FirewallStatus | None] | MeslabError | None = None
 
     @property
     def driver(self) -> str | None:

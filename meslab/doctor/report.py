@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from meslab.doctor.checks import backends, capacity, cluster, dry_run, gpus
+from meslab.doctor.checks import backends, capacity, cluster, dry_run, firewall, gpus
 from meslab.doctor.checks.verdict import Verdict
 from meslab.doctor.facts import Facts
 from meslab.verify.result import CheckResult
@@ -37,6 +37,7 @@ CHECKS: Checks = {
     "offers": cluster.offers,
     "held-offers": cluster.held_offers,
     "hostnames": cluster.hostnames,
+    "firewall": firewall.firewall,
 }
 
 

@@ -34,6 +34,16 @@ class SingleEngine(ABC):
         """Yields the cluster's engine, and turns its errors into meslab's."""
 
 
+@dataclass(frozen=True)
+class FirewallStatus:
+    damage: str | None
+    """What is wrong with a host's rules, or None if they are as meslab made them."""
+    shortfall: str | None
+    """What the host's kernel keeps the rules from covering."""
+    open_agents: list[str]
+    """The agents that an earlier release started, whose executors the rules do not cover."""
+
+
 class RemoteHosts(ABC):
     """A driver that gives a cluster hosts of its own, which it reaches over SSH."""
 
@@ -48,6 +58,10 @@ class RemoteHosts(ABC):
     @abstractmethod
     def is_out_of_reach(self, node: PlannedNode) -> bool:
         """Returns whether the node may be running on a host that does not answer at present."""
+
+    @abstractmethod
+    def firewalls(self, plan: Plan) -> dict[str, FirewallStatus | None]:
+        """Checks the rules on each host, and changes nothing. None stands for no answer."""
 
     @abstractmethod
     def open_session(self, host: str, script: str, *arguments: str) -> socket.socket:

@@ -1,5 +1,6 @@
 """Hosts in the lab's namespaces, each with a real sshd. See tests/lab/host."""
 
+import json
 import os
 import pwd
 import shutil
@@ -12,6 +13,7 @@ from pathlib import Path
 import testinfra
 
 from meslab.drivers.engine.node_image import default_base
+from tests.support.cli import spawn
 from tests.support.engine import CHECKOUT, unavailable
 
 PASSWORD = "it's {{ bob's }} $pässword"
@@ -51,28 +53,52 @@ class LabHost:
         return self.sh(
             "docker ps -aq; docker volume ls -q; ls -d /etc/meslab 2>/dev/null;"
             "ls -d ~ada/.local/state/meslab 2>/dev/null;"
-            "(iptables -S; ip6tables -S) 2>/dev/null | grep MESLAB; true"
+            "(iptables-save; ip6tables-save) 2>/dev/null | grep MESLAB; true"
         ).split()
 
     def network(self):
         """Its bridges, tunnels, routes and rules."""
-        tables = "iptables -S; iptables -t nat -S"
+        tables = "iptables -S; iptables -t nat -S; iptables -t mangle -S"
         links = "ip -brief link show type bridge; ip -brief link show type vxlan"
         return self.sh(f"({links}) | cut -d ' ' -f 1; ip route; {tables}").splitlines()
 
     def reaches(self, address, port):
-        return self.infra.run(f"timeout 5 bash -c ': </dev/tcp/{address}/{port}'").rc == 0
+        return self.infra.run(f"timeout 2 bash -c ': </dev/tcp/{address}/{port}'").rc == 0
+
+    def iptables(self, words):
+        """Changes or lists its rules without an SSH connection."""
+        command = ["nsenter", f"--net=/run/netns/{self.name}", "iptables", *words.split()]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    @contextmanager
+    def accepting_all(self):
+        """As Tailscale does for its network: a chain ahead of all others in the table filter."""
+
+        def run(*commands):
+            self.sh("; ".join(f"{p} {c}" for p in ("iptables", "ip6tables") for c in commands))
+
+        run("-N ts", "-A ts -j ACCEPT", "-I INPUT -j ts", "-I FORWARD -j ts")
+        try:
+            yield
+        finally:
+            run("-D INPUT -j ts", "-D FORWARD -j ts", "-F ts", "-X ts")
 
     @contextmanager
     def refusing(self, source="0.0.0.0/0"):
         """As a host that is off would, only without the wait."""
-        rule = ["INPUT", "-s", source, "-p", "tcp", "-j", "REJECT", "--reject-with", "tcp-reset"]
-        tables = ["nsenter", f"--net=/run/netns/{self.name}", "iptables"]
-        subprocess.run([*tables, "-I", *rule], check=True)
+        rule = f"INPUT -s {source} -p tcp -j REJECT --reject-with tcp-reset"
+        self.iptables(f"-I {rule}")
         try:
             yield
         finally:
-            subprocess.run([*tables, "-D", *rule], check=True)
+            self.iptables(f"-D {rule}")
+
+
+def firewall_finding(name, env=None):
+    """Returns the status and the detail of doctor's check."""
+    report = json.loads(spawn("doctor", "--name", name, "--json", env=env).communicate()[0])
+    [found] = [each for each in report["checks"] if each["id"] == "firewall"]
+    return found["status"], found["detail"]
 
 
 @contextmanager

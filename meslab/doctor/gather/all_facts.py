@@ -15,7 +15,7 @@ from meslab.doctor.gather.host import NvidiaSmi, read_engine, read_lima, read_ma
 from meslab.doctor.gather.timed_call import TimedCall, as_meslab_error
 from meslab.doctor.gather.worker import WorkerProcess
 from meslab.drivers.interface import Driver
-from meslab.drivers.optional import Billed, CloudAccount
+from meslab.drivers.optional import Billed, CloudAccount, RemoteHosts
 from meslab.drivers.registry import driver_class, open_as
 from meslab.spec.drivers import REMOTE_DRIVERS
 from meslab.spec.model import Spec
@@ -45,9 +45,13 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     planning = TimedCall("The driver", call, seconds)
     aws = TimedCall("AWS", partial(_read_aws, spec), seconds) if spec.driver == "ec2" else None
     cluster = _ask_cluster(record, driver, max_wait) if record and driver else None
+    firewalls = None
+    if record and isinstance(driver, RemoteHosts):
+        firewalls = TimedCall("A host's firewall", partial(driver.firewalls, record.plan), seconds)
     facts = Facts(spec) if remote else gather_local(spec, seconds)
     problem = hostname_problem(record.plan) if record else None
-    view = state_error or _answer(cluster)
+    answer = _answer(cluster)
+    view = state_error or answer
     holders = _ask_for_holders(view, seconds) if isinstance(view, ClusterView) else None
     return replace(
         facts,
@@ -56,6 +60,7 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
         aws=_answer(aws),
         offer_holders=_answer(holders),
         hostname_problem=problem,
+        firewalls=_answer(firewalls),
     )
 
 

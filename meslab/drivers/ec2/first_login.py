@@ -12,12 +12,12 @@ from meslab.drivers.ec2.model import Instance
 from meslab.drivers.ec2.user_data import renewal_script
 from meslab.drivers.hosts.installing import Sudo
 from meslab.drivers.hosts.login import Login, LoginError
+from meslab.drivers.hosts.pacing import Backoff
 from meslab.drivers.hosts.survey import HostSurvey, connect, survey
 
 _MAX_WAIT = 300.0
 _BOOTING = 60.0
 """The seconds for which a booting instance's sshd may answer and yet refuse every key."""
-_PAUSE = 2.0
 
 
 def write_known_hosts(
@@ -36,7 +36,9 @@ def write_known_hosts(
 def first_login(login: Login, instance: Instance, deadline: float | None) -> HostSurvey:
     """Waits for sshd, sets the instance's shutdown time, and returns what the instance has."""
     give_up, refused_until = time.monotonic() + _MAX_WAIT, 0.0
+    backoff = Backoff()
     while True:
+        backoff.note_attempt()
         try:
             with closing(connect(login)) as connection:
                 host = _by_index(survey(connection, instance.private_address))
@@ -52,7 +54,7 @@ def first_login(login: Login, instance: Instance, deadline: float | None) -> Hos
                     "SSH is open only to your public address, as a web service sees it. Behind a "
                     "proxy or a VPN, or in a private subnet, set 'ssh_from' under 'ec2' instead.",
                 ) from error
-        time.sleep(_PAUSE)
+        time.sleep(backoff.remaining())
 
 
 def _by_index(host: HostSurvey) -> HostSurvey:

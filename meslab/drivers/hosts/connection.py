@@ -18,7 +18,9 @@ from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
 from meslab.base.errors import DriverDownError, MeslabError
+from meslab.base.reporter import Reporter
 from meslab.drivers.hosts.login import Login, LoginError, SshSettings
+from meslab.drivers.hosts.pacing import ConnectionLog
 
 CONNECTION_ERRORS = (OSError, EOFError, SSHException)
 _MAX_WAIT = 15.0
@@ -37,10 +39,12 @@ class Outcome:
 
 
 class Connection:
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, reporter: Reporter | None = None) -> None:
         """Connects and logs in. Raises DriverDownError if the host does not answer."""
         self.login, settings = login, SshSettings(login)
         known = _KnownKeys(login, settings)
+        self.log = ConnectionLog(settings.hostname)
+        self.log.take_turn(reporter)
         with tempfile.TemporaryFile() as proxy_stderr:
             try:
                 self.transport = Transport(_open_socket(settings, proxy_stderr.fileno()))
@@ -49,6 +53,7 @@ class Connection:
                 proxy_stderr.seek(0)
                 reason = " ".join(proxy_stderr.read().decode(errors="replace").split())
                 raise self._no_answer(reason or error) from error
+        self.log.note_login()
         threading.Thread(target=self._keep_alive, daemon=True).start()
 
     def close(self) -> None:

@@ -1,10 +1,11 @@
 """Operates a cluster's nodes on hosts that are already set up, for the ssh and ec2 drivers."""
 
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from docker.errors import NotFound
 
@@ -21,12 +22,13 @@ from meslab.drivers.engine.streams import execute, output_of
 from meslab.drivers.engine.task_command import folders_of, for_agents, task_command_on_host
 from meslab.drivers.engine.task_images import agents_to_load
 from meslab.drivers.hosts.engines import Engines
+from meslab.drivers.hosts.firewall import HostFirewall
 from meslab.drivers.hosts.folder_copies import FolderCopies
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost, recorded_clusters
 from meslab.drivers.hosts.task_images import load_on_host
 from meslab.drivers.hosts.tunnel_process import TunnelProcess
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
-from meslab.drivers.optional import RemoteHosts
+from meslab.drivers.optional import FirewallStatus, RemoteHosts
 from meslab.plan.model import Plan, PlannedNode
 
 # Signals the agent daemon. On an older node image it has no pid file, and is the child of the
@@ -38,6 +40,8 @@ for file in $(grep -lzs '^--work_dir[=]' /proc/[0-9]*/cmdline); do
   ! grep -q '^PPid:[[:space:]]*1$' "$process/status" || kill -s "$1" "${process##*/}"
 done
 """
+
+_T = TypeVar("_T")
 
 
 class HostedDriver(Driver, RemoteHosts):
@@ -105,7 +109,22 @@ class HostedDriver(Driver, RemoteHosts):
                 return NodeContainers(engine, self._labels).containers(stopped_too)
             return {}
 
-        return {name: each for found in parallel_map(self._hosts, on) for name, each in found.items()}
+        return {
+            name: each for found in parallel_map(self._hosts, on) for name, each in found.items()
+        }
+
+    def firewalls(self, plan: Plan) -> dict[str, FirewallStatus | None]:
+        return self._on_firewalls(plan, HostFirewall.status)
+
+    def _on_firewalls(self, plan: Plan, act: Callable[[HostFirewall], _T]) -> dict[str, _T | None]:
+        """Returns the result of `act` by host, or None for a host that does not answer."""
+
+        def on(host: str) -> _T | None:
+            with suppress(DriverDownError), self._engines.of(host) as engine:
+                return act(HostFirewall(engine, self._labels, list(plan.on(host))))
+            return None
+
+        return dict(zip(hosts := self._hosts, parallel_map(hosts, on), strict=True))
 
     def is_out_of_reach(self, node: PlannedNode) -> bool:
         with suppress(MeslabError), self._engines.of(str(node.host)) as engine:

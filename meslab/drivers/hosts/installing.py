@@ -3,19 +3,19 @@
 import hashlib
 import json
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from meslab.base.errors import DeclinedError, DriverDownError, InputError, MeslabError
+from meslab.base.errors import DeclinedError, InputError, MeslabError
 from meslab.base.parallel import parallel_map
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.engine.containers import check_containers, container_of, image_of
-from meslab.drivers.engine.nodes import NodeContainers
 from meslab.drivers.hosts.driver import HostedDriver
+from meslab.drivers.hosts.firewall import HostFirewall
 from meslab.drivers.hosts.hosts_file import KnownHost
 from meslab.drivers.hosts.inventory import inventory_of, inventory_text
 from meslab.drivers.hosts.login import Login
@@ -70,47 +70,52 @@ class InstallingDriver(HostedDriver):
 
     def run_script(self, spec: Spec, host: str | None, script: bytes) -> ScriptOutcome | None:
         for login in (each for each in self._reachable_surveys(spec) if each.name == host):
-            with closing(connect(login)) as connection:
+            with closing(connect(login, self.reporter)) as connection:
                 return parse_outcome(connection.run(["sh", "-s"], wrap_script(script)).output)
         return None
 
     def inventory(self, spec: Spec, plan: Plan) -> str:
-        return self._inventory(spec, plan, images={})
+        return self._inventory(spec, plan, keep_running_nodes=False)
 
-    def _inventory(self, spec: Spec, plan: Plan, images: Mapping[str, str]) -> str:
+    def _inventory(self, spec: Spec, plan: Plan, keep_running_nodes: bool) -> str:
+        """A release may bring a new image or group, for which Compose would replace the nodes."""
         found = self._survey(spec)
         variables = {login.name: self._variables(each) for login, each in found.items()}
-        return inventory_text(inventory_of(plan, self._labels, list(found), variables, images))
-
-    def _images_in_use(self) -> dict[str, str]:
-        """Returns the image of each node that is running.
-
-        A release may bring a new node image, for which Compose would replace these nodes.
-        """
-
-        def on(host: str) -> dict[str, Json]:
-            with suppress(DriverDownError), self._engines.of(host) as engine:
-                return NodeContainers(engine, self._labels).containers()
-            return {}
-
-        found = parallel_map(self._hosts, on)
-        return {name: each["Image"] for containers in found for name, each in containers.items()}
+        running = self._containers() if keep_running_nodes else {}
+        images = {name: each["Image"] for name, each in running.items()}
+        lacking = self._on_firewalls(plan, HostFirewall.agents_without_group) if running else {}
+        kept = [name for names in lacking.values() for name in names or () if name in running]
+        return inventory_text(
+            inventory_of(plan, self._labels, list(found), variables, images, kept)
+        )
 
     def start(self, spec: Spec, plan: Plan, nodes: Sequence[PlannedNode]) -> None:
-        if not self._is_installed(plan) or not self._restart(nodes):
+        if not (self._is_installed(plan) and self._repair_firewalls(plan) and self._restart(nodes)):
             self._install(spec, plan)
         self._tunnels.ensure()
 
     def reconnect(self, spec: Spec, plan: Plan) -> None:
-        if not self._is_installed(plan):  # as after an `up` that was cut short, or an upgrade
+        # The plan is not installed after an `up` that was cut short, or after an upgrade.
+        if not (self._is_installed(plan) and self._repair_firewalls(plan)):
             self._install(spec, plan)
         self._tunnels.ensure()
+
+    def _repair_firewalls(self, plan: Plan) -> bool:
+        """Restores the rules on the hosts that answer. Returns False if that takes the playbook."""
+        results = self._on_firewalls(plan, HostFirewall.repair)
+        for host, result in results.items():
+            if result and result[0]:
+                self.reporter.warn(f"restoring the cluster's firewall on {host}, where {result[0]}")
+        return all(is_intact for _, is_intact in filter(None, results.values()))
 
     def _is_installed(self, plan: Plan) -> bool:
         return self._record.applied == _digest(plan)
 
-    def _restart(self, nodes: Iterable[PlannedNode]) -> bool:
-        """Starts the nodes' existing containers. Returns False if that fails."""
+    def _restart(self, nodes: Sequence[PlannedNode]) -> bool:
+        """Starts the nodes' existing containers. Returns False if they are outdated, or fail."""
+        existing = self._containers(stopped_too=True)
+        if any(existing.get(node.name, {}).get("Image") != image_of(node) for node in nodes):
+            return False
 
         def restart(node: PlannedNode) -> None:
             with self._engines.of(str(node.host)) as engine:
@@ -128,20 +133,21 @@ class InstallingDriver(HostedDriver):
         found = {login: each for login, each in self._survey(spec).items() if plan.on(login.name)}
         self._ask_permission(found)
         hosts = [_known_host(login, each, plan.on(login.name)) for login, each in found.items()]
-        images = self._images_in_use() if self._record.applied else {}
+        inventory = self._inventory(spec, plan, keep_running_nodes=bool(self._record.applied))
         record = replace(self._record, hosts=hosts, applied="")
         self._hosts_file.write(record)
         file = self._hosts_file.folder / "inventory.yaml"
-        file.write_text(self._inventory(spec, plan, images), encoding="utf-8")
-        set_up(file, [login.name for login in found], self._sudo.passwords, self.reporter)
+        file.write_text(inventory, encoding="utf-8")
+        set_up(file, list(found), self._sudo.passwords, self.reporter)
         self._hosts_file.write(replace(record, applied=_digest(plan)))
         if self._may_join_docker:
             self._tunnels.stop()  # its SSH sessions do not have the group docker yet
+        self._tunnels.stop_if_outdated()
 
     def _ask_sudo_passwords(self, found: Surveys) -> None:
         for login, each in found.items():
             if each.needs_password and login.name not in self._sudo.passwords:
-                with closing(connect(login)) as connection:
+                with closing(connect(login, self.reporter)) as connection:
                     self._sudo.ask_password(connection, each, self.reporter)
 
     def _ask_permission(self, found: Surveys) -> None:

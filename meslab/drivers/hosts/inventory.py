@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from meslab.drivers.engine.compose import service_of
 from meslab.drivers.engine.containers import container_of
 from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.node_image import node_image_name
+from meslab.drivers.hosts.firewall import agent_group
 from meslab.drivers.hosts.login import Login
 from meslab.drivers.hosts.survey import HOST_FOLDER
 from meslab.plan.model import Plan, PlannedNode
@@ -33,10 +34,12 @@ def inventory_of(
     logins: Sequence[Login],
     extras: Mapping[str, Json],
     images: Mapping[str, str] | None = None,
+    without_group: Collection[str] = (),
 ) -> Json:
     """Returns the inventory, which leaves out hosts without nodes.
 
-    `extras` has further variables by host. `images` has the images that running nodes keep.
+    `extras` has further variables by host. `images` has the images that running nodes keep, and
+    `without_group` the running agents that are not in the agents' group.
     """
     container = container_of(plan.master)
     shared = {
@@ -50,7 +53,7 @@ def inventory_of(
     hosts = {
         login.name: _connection(login)
         | extras.get(login.name, {})
-        | _host(nodes, labels.network, images or {})
+        | _host(nodes, labels.network, images or {}, without_group)
         | _task_network(plan, nodes)
         for login in logins
         if (nodes := plan.on(login.name))
@@ -75,9 +78,19 @@ def _connection(login: Login) -> Json:
     return {name: value for name, value in variables.items() if value}
 
 
-def _host(nodes: Sequence[PlannedNode], project: str, images: Mapping[str, str]) -> Json:
+def _host(
+    nodes: Sequence[PlannedNode],
+    project: str,
+    images: Mapping[str, str],
+    without_group: Collection[str],
+) -> Json:
     containers = [container_of(node) for node in nodes]
+    described = {node.name: _node(node, project, images.get(node.name)) for node in nodes}
+    agents, group = [node.name for node in nodes if node.role == "agent"], agent_group(project)
+    for name in set(agents).difference(without_group):
+        described[name]["service"]["group_add"] = [str(group)]
     return {
+        **({"meslab_agent_group": group} if agents else {}),
         "meslab_ports": [str(a) if a == b else f"{a}-{b}" for a, b in all_ports(nodes).spans],
         "meslab_cards": list(dict.fromkeys(card for each in containers for card in each.cards)),
         "meslab_files": {
@@ -85,7 +98,7 @@ def _host(nodes: Sequence[PlannedNode], project: str, images: Mapping[str, str])
             for node in nodes
             for path, copy in _copies(node, project).items()
         },
-        "meslab_nodes": {node.name: _node(node, project, images.get(node.name)) for node in nodes},
+        "meslab_nodes": described,
     }
 
 

@@ -19,6 +19,8 @@ from meslab.base.errors import DeclinedError, MeslabError
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.engine.node_image import compose_folder
+from meslab.drivers.hosts.login import Login, SshSettings
+from meslab.drivers.hosts.pacing import ConnectionLog
 
 _FAILURES = ("runner_on_failed", "runner_on_unreachable")
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
@@ -34,13 +36,14 @@ class _Failure:
 
 
 def set_up(
-    inventory: Path, hosts: Sequence[str], passwords: Mapping[str, str], reporter: Reporter
+    inventory: Path, logins: Sequence[Login], passwords: Mapping[str, str], reporter: Reporter
 ) -> None:
     """Runs the playbook on the hosts, and asks the user before it restarts a Docker engine.
 
     The log stays beside the inventory. After a failure it moves to where it outlives the cluster.
     """
     log_file = inventory.with_name("ansible.log")
+    connections = {login.name: ConnectionLog(SshSettings(login).hostname) for login in logins}
     with log_file.open("w", encoding="utf-8") as log:
 
         def play(names: Sequence[str], variables: Json) -> list[_Failure]:
@@ -48,11 +51,13 @@ def set_up(
             with reporter.activity(f"Setting up {', '.join(names)} with Ansible.") as show:
                 for password in dict.fromkeys(map(passwords.get, names)):  # a run takes only one
                     batch = [name for name in names if passwords.get(name) == password]
+                    for name in batch:  # Ansible shares one connection to each host
+                        connections[name].take_turn(reporter)
                     listener = _Listener(log, show, reporter.warn)
                     failures += _run_playbook(inventory, batch, variables, password, listener)
             return failures
 
-        failures = play(hosts, {})
+        failures = play(list(connections), {})
         if failures and all(each.task == _NEEDS_RESTART for each in failures):
             waiting = [each.host for each in failures]
             _ask_to_restart(", ".join(waiting), reporter)

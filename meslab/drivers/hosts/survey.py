@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meslab.base.errors import InputError
+from meslab.base.reporter import Reporter
 from meslab.drivers import nvidia_smi
 from meslab.drivers.engine.gpu_detection import DETECT_SCRIPT, explain_missing_gpus
 from meslab.drivers.hosts.login import Login
@@ -42,6 +43,7 @@ echo "@listening" $(awk '$4 == "0A" {{print $2}}' /proc/net/tcp /proc/net/tcp6)
 echo "@reserved" $(grep -H ^ports= {HOST_FOLDER}/*/firewall)
 echo "@subnets" $(grep -H ^subnet= {HOST_FOLDER}/*/firewall)
 echo "@routes" $(ip -4 route | cut -d ' ' -f 1)
+echo "@rate_limits" $(ls /proc/net/xt_recent /proc/net/ipt_hashlimit | grep -v :$)
 echo "@gpu_signs" $({DETECT_SCRIPT})
 echo @report
 {nvidia_smi.QUERY} 2>&1
@@ -88,14 +90,16 @@ class HostSurvey:
         )
 
 
-def connect(login: Login) -> "Connection":
+def connect(login: Login, reporter: Reporter | None = None) -> "Connection":
     from meslab.drivers.hosts.connection import Connection
 
-    return Connection(login)
+    return Connection(login, reporter)
 
 
-def survey_host(login: Login, address: str | None = None) -> HostSurvey:
-    with closing(connect(login)) as connection:
+def survey_host(
+    login: Login, address: str | None = None, reporter: Reporter | None = None
+) -> HostSurvey:
+    with closing(connect(login, reporter)) as connection:
         return survey(connection, address)
 
 
@@ -105,6 +109,8 @@ def survey(connection: "Connection", address: str | None = None) -> HostSurvey:
     answers = {key: text.split() for key, text in re.findall(r"^@(\w+)(.*)$", marked, re.M)}
     name = connection.login.name
     _check_usable(name, answers, output)
+    # Any user sees that iptables has a rate limit, as `ufw limit` makes, though not on which port.
+    connection.log.note_limit(bool(answers["rate_limits"]))
     listening = Ranges.merged((int(each[-4:], 16),) * 2 for each in answers["listening"])
     reserved = dict(re.findall(r"([^/]+)/firewall:ports=([^/]*)", " ".join(answers["reserved"])))
     nvidia = _with_uvm(nvidia_smi.read_cards(report, "request", ()))

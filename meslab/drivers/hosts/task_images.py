@@ -31,7 +31,7 @@ def load_on_host(
 
     def copy_within_host(image_id: str, target: str) -> None:
         script = docker_script('docker save "$1" | docker cp - "$2"')
-        with closing(connect(login)) as connection:
+        with closing(connect(login, reporter)) as connection:
             connection.output_of(["sh", "-c", script, "sh", image_id, f"{container}:{target}"])
 
     local_engine, found = find_on_this_machine(image)

@@ -54,8 +54,7 @@ class TunnelProcess:
         names = [each.login.name for each in record.hosts] if record else []
         if host not in names:
             raise DriverDownError(f"meslab has no record of the host {host}.", "Run `meslab up`.")
-        if not os.path.exists(f"{self.ensure()}/{SESSION}0"):  # an earlier release's process
-            self.stop()
+        self.stop_if_outdated()
         with ExitStack() as on_failure:
             session = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             try:
@@ -75,6 +74,11 @@ class TunnelProcess:
         folder = self._status().get("folder", "")
         if self._send(STOP):
             poll(lambda: not os.path.exists(folder), _MAX_WAIT)
+
+    def stop_if_outdated(self) -> None:
+        """Stops an earlier release's process, which has no sessions and no backoff."""
+        if (folder := self._status().get("folder")) and not os.path.exists(f"{folder}/{SESSION}0"):
+            self.stop()
 
     def _current_folder(self, record: HostsRecord) -> str | None:
         """Returns the folder of the running process, or None if there is none or it is outdated."""

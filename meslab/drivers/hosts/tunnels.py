@@ -23,16 +23,15 @@ from paramiko import Channel, SSHException
 from meslab.base.accept_loop import AcceptLoop
 from meslab.base.errors import DriverDownError, MeslabError
 from meslab.base.files import replacing
-from meslab.drivers.hosts.connection import CONNECTION_ERRORS, Connection
+from meslab.drivers.hosts.connection import CONNECTION_ERRORS
+from meslab.drivers.hosts.connection_pool import ConnectionPool
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost
 from meslab.drivers.hosts.login import docker_script
 from meslab.drivers.hosts.tunnel_process import CONTROL, SESSION, STOP, TunnelProcess, signature
 from meslab.drivers.loopback import LOOPBACK
 
 _MAX_TASK_PORTS = 4096
-_RETRY_DELAY = 1.0
-"""The seconds after a failed login in which no other login is tried."""
-_MAX_CONNECTIONS = 16
+_LINGER = 1.0
 _CHUNK_SIZE = 1 << 16
 _MARKER = "meslab-engine"
 _DIAL = docker_script(f"echo {_MARKER}; docker system dial-stdio")
@@ -97,14 +96,12 @@ class HostForwarder:
 
     def __init__(self, host: KnownHost) -> None:
         self.host = host
-        self._connections: list[Connection] = []
-        self._lock = threading.Lock()
-        self._failure: tuple[float, MeslabError] | None = None
+        self._pool = ConnectionPool(host.login)
 
     def forward_to_port(self, port: int, client: socket.socket) -> None:
         with _shutting_down(client), suppress(MeslabError):
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            transport, source = self._connection(0).transport, (LOOPBACK, 0)
+            transport, source = self._pool.first().transport, (LOOPBACK, 0)
             try:
                 channel = transport.open_channel("direct-tcpip", (self.host.address, port), source)
             except SSHException:  # a task may listen on loopback alone
@@ -139,25 +136,9 @@ class HostForwarder:
                 _relay(client, channel)
 
     def _session(self, words: list[str]) -> Channel:
-        """Starts a command, on a new connection if needed: sshd allows ten sessions on each."""
-        for index in range(_MAX_CONNECTIONS):
-            with suppress(*CONNECTION_ERRORS):
-                return self._connection(index).start(words)
+        with suppress(*CONNECTION_ERRORS):
+            return self._pool.start(words)
         raise MeslabError(f"{self.host.login.name} refuses further SSH sessions.")
-
-    def _connection(self, index: int) -> Connection:
-        with self._lock:
-            self._connections = [each for each in self._connections if each.transport.is_active()]
-            if index < len(self._connections):
-                return self._connections[index]
-            if self._failure and time.monotonic() < self._failure[0]:
-                raise self._failure[1].with_traceback(None)
-            try:
-                self._connections.append(Connection(self.host.login))
-            except MeslabError as error:
-                self._failure = time.monotonic() + _RETRY_DELAY, error
-                raise
-            return self._connections[-1]
 
     def _no_engine(self, channel: Channel) -> DriverDownError:
         reason = " ".join(channel.makefile_stderr("rb").read().decode(errors="replace").split())
@@ -212,7 +193,7 @@ def _reply_with_error(client: socket.socket, error: MeslabError) -> None:
     head = f"HTTP/1.1 502 Bad Gateway\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n"
     client.sendall(head.encode() + body)
     client.shutdown(socket.SHUT_WR)
-    time.sleep(_RETRY_DELAY)  # so that a client that is still sending gets no reset
+    time.sleep(_LINGER)  # so that a client that is still sending gets no reset
 
 
 if __name__ == "__main__":

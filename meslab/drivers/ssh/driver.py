@@ -34,11 +34,13 @@ class SshDriver(InstallingDriver):
         super().check(spec, plan)
         for login in self._survey(spec):
             agents = [node for node in plan.agents if node.host == login.name]
-            for bind in container_of(agents[0]).binds if agents else []:
-                with closing(connect(login)) as connection:
-                    listing = connection.run(["env", "LC_ALL=C", "ls", "-dL", bind["source"]])
-                if "No such file" in listing.output:
-                    raise InputError(f"mounts: {bind['source']} does not exist on {login.name}.")
+            if not agents or not (binds := container_of(agents[0]).binds):
+                continue
+            with closing(connect(login, self.reporter)) as connection:
+                for source in (bind["source"] for bind in binds):
+                    listing = connection.run(["env", "LC_ALL=C", "ls", "-dL", source])
+                    if "No such file" in listing.output:
+                        raise InputError(f"mounts: {source} does not exist on {login.name}.")
 
     def prepare(self, spec: Spec) -> Capabilities:
         found = self._survey(spec)
@@ -84,13 +86,13 @@ class SshDriver(InstallingDriver):
 
         def try_survey(login: Login) -> HostSurvey | None:
             try:
-                return survey_host(login)
+                return survey_host(login, reporter=self.reporter)
             except MeslabError as error:
                 problems.append(error.cause)
                 return None
 
         def remove(login: Login) -> None:
-            with closing(connect(login)) as connection:
+            with closing(connect(login, self.reporter)) as connection:
                 # The queue's scheduler exits once its folder is gone.
                 script = 'cd && rm -rf -- "$1"; rmdir -- "${1%/*}" "${1%/*/*}"'
                 connection.run(["sh", "-c", script, "sh", self._folder_on(login.name)])
@@ -115,7 +117,9 @@ class SshDriver(InstallingDriver):
         if not self._surveys:
             check_installed("ssh")
             logins = {_login(host): host.address for host in spec.hosts}
-            found = parallel_map(logins, lambda login: survey_host(login, logins[login]))
+            found = parallel_map(
+                logins, lambda login: survey_host(login, logins[login], self.reporter)
+            )
             surveys = dict(zip(logins, found, strict=True))
             _check_distinct(surveys)
             self._surveys = surveys

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.cli import finish, meslab_cli, meslab_json, spawn
 from tests.support.engine import CHECKOUT, NO_CARDS, unavailable
-from tests.support.hosts import HOSTS
+from tests.support.hosts import HOSTS, firewall_finding
 from tests.support.observe import eventually, listens, processes_mentioning, state
 
 RELEASED = "dfcec89"
@@ -42,7 +42,7 @@ def installed(tmp_path):
     return installation
 
 
-def test_a_cluster_and_its_jobs_survive(installed, driver, name):
+def test_a_cluster_and_its_jobs_survive(installed, driver, name, request):
     def cli(*words):
         return meslab_cli(words[0], "--name", name, *words[1:], env=installed.env).stdout
 
@@ -88,13 +88,23 @@ def test_a_cluster_and_its_jobs_survive(installed, driver, name):
     eventually(lambda: not state(url)["frameworks"])
 
     assert cli("run", "--gpus", 2, "echo", "after") == "after\n"
+    with_env = meslab_cli("run", "--name", name, "-e", "A=b", "printenv", "A", env=installed.env)
+    assert (with_env.stdout, "show in `ps`" in with_env.stderr) == ("b\n", driver != "embedded")
+    if driver == "ssh":
+        assert "those of an earlier meslab" in firewall_finding(name, installed.env)[1]
     cli("up", "--driver", driver, *shape, *hosts)
     assert agent_ids() == agents
+    if driver == "ssh":
+        one, _, outsider = request.getfixturevalue("hosts").values()
+        with one.accepting_all():
+            assert not outsider.reaches(one.address, url.rpartition(":")[2])
+        assert "An earlier meslab started agent-1" in firewall_finding(name, installed.env)[1]
     node = "agent-1", "--name", name
     refusal = meslab_cli("node", "restart", *node, env=installed.env, expect=1).stderr
     assert "agent-1 was started by an earlier meslab" in refusal
     for action in "stop", "start", "restart":
         meslab_cli("node", action, *node, env=installed.env)
     assert agent_ids() == agents
+    assert driver != "ssh" or firewall_finding(name, installed.env)[0] == "ok"
     cli("down")
     assert not listens(url)

@@ -13,8 +13,9 @@ import meslab
 from tests.support.cards import OPENABLE
 from tests.support.cli import finish, meslab_cli, spawn
 from tests.support.engine import build, client, registry
-from tests.support.hosts import HOSTS, OUR_ADDRESS
+from tests.support.hosts import HOSTS, OUR_ADDRESS, firewall_finding
 from tests.support.observe import eventually, processes_mentioning, state
+from tests.support.tasks import launched, on_networks
 
 NAME = "On.Hosts"
 
@@ -68,14 +69,72 @@ def test_only_the_clusters_hosts_reach_its_ports_and_other_ports_are_left_alone(
     eventually(lambda: answers(f"http://127.0.0.1:{task_port}"))
     ports = [urlsplit(cluster.master_url).port, urlsplit(first.url).port, task_port]
     one, two, outsider = hosts.values()
-    assert [two.reaches(one.address, port) for port in ports] == [True] * 3
-    assert [outsider.reaches(one.address, port) for port in ports] == [False] * 3
-    assert [outsider.reaches(one.address, port) for port in (22, 8000)] == [True] * 2
     one.sh("ip address replace fd99::11/64 dev eth0 nodad")
     outsider.sh("ip address replace fd99::13/64 dev eth0 nodad")
-    assert [outsider.reaches("fd99::11", port) for port in (22, task_port)] == [True, False]
+    redirect = f"PREROUTING -p tcp --dport 80 -j REDIRECT --to-ports {ports[0]}"
+    one.iptables(f"-t nat -I {redirect}")
+    with one.accepting_all():
+        assert [two.reaches(one.address, port) for port in (*ports, 80)] == [True] * 4
+        assert [outsider.reaches(one.address, port) for port in (*ports, 80)] == [False] * 4
+        assert [outsider.reaches(one.address, port) for port in (22, 8000)] == [True] * 2
+        assert [outsider.reaches("fd99::11", port) for port in (22, task_port)] == [True, False]
+    one.iptables(f"-t nat -D {redirect}")
     run.terminate()
     finish(run, 143)
+
+
+def test_a_port_that_the_kernel_picks_is_closed_for_an_agent_and_open_for_others(cluster, hosts):
+    """The lab's executor listens on no port, so its task does. Clusterd's executor does too."""
+    one, two, outsider = hosts.values()
+    serve = "python3 -um http.server --bind :: 0"
+    run = spawn("run", "--name", NAME, "--gpus", 2, "--count", 2, *serve.split())
+    theirs = one.sh(f"timeout 120 {serve} >/tmp/port 2>&1 & until grep port /tmp/port; do :; done")
+    run.stdout.readline(), run.stdout.readline()
+    listening = one.sh("ss -Hltn sport ge 32768").splitlines()
+    other = int(theirs.split()[5])
+    ours = {int(line.split()[3].rpartition(":")[2]) for line in listening} - {other}
+    one.sh("ip address replace fd99::11/64 dev eth0 nodad")
+    outsider.sh("ip address replace fd99::13/64 dev eth0 nodad")
+    with one.accepting_all():
+        assert {two.reaches(one.address, port) for port in ours} == {True}
+        for address in one.address, "fd99::11":
+            assert {outsider.reaches(address, port) for port in ours} == {False}
+            assert outsider.reaches(address, other)
+    run.terminate()
+    finish(run, 143)
+
+
+def test_a_stranger_is_not_forwarded_to_a_bridged_task_as_for_a_mapped_port(cluster, hosts):
+    one, two, outsider = hosts.values()
+    serve = "echo address=$(hostname -i); exec python3 -m http.server 7000"
+    with launched(cluster, cluster.agents[0], on_networks(serve, "mesos-bridge")) as task:
+        mapping = f"PREROUTING -p tcp --dport 81 -j DNAT --to {task.says('address')}:7000"
+        one.iptables(f"-t nat -I {mapping}")
+        with one.accepting_all():
+            eventually(lambda: two.reaches(one.address, 81))
+            assert not outsider.reaches(one.address, 81)
+        one.iptables(f"-t nat -D {mapping}")
+
+
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        ("iptables -t mangle -F; iptables -F INPUT", "the rules were removed or changed"),
+        ("iptables -t mangle -I INPUT -j ACCEPT", 'the rule "-A INPUT -j ACCEPT" stands ahead'),
+    ],
+)
+def test_doctor_reports_damaged_rules_and_up_restores_them(cluster, hosts, damage, said):
+    two, port = hosts["two"], urlsplit(cluster.agents[1].url).port
+    two.sh(damage)
+    with two.accepting_all():
+        status, detail = firewall_finding(NAME)
+        assert (status, f"on two {said}" in detail, "one" in detail) == ("fail", True, False)
+        assert hosts["outsider"].reaches(two.address, port)
+        assert f"firewall on two, where {said}" in meslab_cli("up", "--name", NAME).stderr
+        assert not hosts["outsider"].reaches(two.address, port)
+        assert firewall_finding(NAME)[0] == "ok"
+    two.sh("iptables -t mangle -D INPUT -j ACCEPT; true")
+    assert "firewall" not in meslab_cli("up", "--name", NAME).stderr
 
 
 def test_tasks_on_both_hosts_each_open_their_own_gpu(cluster):

@@ -10,9 +10,9 @@ import pytest
 
 import meslab
 from tests.support.cards import CARDS, DEVICES, OPENABLE, TOOLKIT, build_driver
-from tests.support.cli import COMMAND, meslab_cli, meslab_json
+from tests.support.cli import COMMAND, finish, meslab_cli, meslab_json, spawn
 from tests.support.hosts import PASSWORD
-from tests.support.observe import listens
+from tests.support.observe import eventually, listens
 from tests.support.playbook import play
 
 
@@ -40,6 +40,8 @@ def test_sudos_password_is_asked_for_and_written_nowhere(hosts, name, home):
             *up, dialogue=[(asked, "wrong"), (asked, PASSWORD), ("Add the user", "y")]
         )
         assert meslab_cli("run", "--name", name, "echo", "hi").stdout == "hi\n"
+        hosts["two"].iptables("-t mangle -F")
+        assert "restoring the cluster's firewall" in meslab_cli(*up).stderr  # with no password
         files = [path for path in home.rglob("*") if path.is_file() and "cache" not in path.parts]
         assert "ansible.log" in [path.name for path in files]
         assert "bob's" not in said + "".join(path.read_text(errors="replace") for path in files)
@@ -75,6 +77,39 @@ def test_down_waits_for_a_host_that_is_away_and_works_with_all_state_lost(
     assert meslab_json("down") == {"removed": [name]}
     assert hosts["two"].traces() == []
     assert not listens(url)
+
+
+@pytest.fixture
+def limited(hosts, monkeypatch, tmp_path):
+    """`two` has the rules of `ufw limit ssh`, in a chain of their own."""
+    monkeypatch.setenv("MESLAB_HOME", str(tmp_path / "home"))
+    two, new = hosts["two"], "-A limit -p tcp --dport 22 -m conntrack --ctstate NEW -m recent"
+    for words in "-N limit", f"{new} --set", f"{new} --update --seconds 30 --hitcount 6 -j REJECT":
+        two.iptables(words)
+    two.iptables("-I INPUT -j limit")
+    yield two
+    for words in "-D INPUT -j limit", "-F limit", "-X limit":
+        two.iptables(words)
+
+
+def test_a_limit_on_ssh_connections_is_never_reached(limited, name):
+    def attempts_and_refusals():
+        return [int(line.split()[0]) for line in limited.iptables("-vnxL limit").splitlines()[2:4]]
+
+    with meslab.up(name=name, driver="ssh", hosts=["two"], marathon=False, agents=1) as cluster:
+        cluster.submit("sleep 600", workdir=".")  # whose watcher keeps asking the host
+        run = spawn("run", "--name", name, "sh", "-c", "echo up; sleep 600")
+        assert run.stdout.readline() == "up\n"
+        before = attempts_and_refusals()[0]
+        limited.iptables("-A limit -p tcp --dport 22 -j REJECT --reject-with tcp-reset")
+        eventually(lambda: attempts_and_refusals()[0] >= before + 3, 90)  # as while sshd is down
+        limited.iptables("-D limit 3")
+        assert "Tasks run on" in run.stderr.readline()
+        assert "answers again" in run.stderr.readline()
+        run.terminate()
+        finish(run, 143)
+    assert limited.traces() == []  # which is the user's own `ssh`
+    assert attempts_and_refusals()[1] == 0
 
 
 @pytest.fixture

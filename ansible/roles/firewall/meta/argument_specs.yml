@@ -3,7 +3,8 @@ argument_specs:
   main:
     short_description: Closes the cluster's ports to all but its own hosts, and links its bridged tasks
     description:
-      - The rules are in a chain of their own, and concern only new TCP connections to these ports.
+      - The rules are in chains of their own, and concern only new TCP connections to these ports.
+      - They drop in the table mangle, so that no rule in the table filter can admit a stranger.
       - Bridged tasks get a bridge of their own on each host, and a VXLAN tunnel joins the bridges.
       - A unit of systemd restores all this at boot, before the engine starts the nodes.
     options:
@@ -16,6 +17,11 @@ argument_specs:
         description: Each node's IPv4 address, by the names that other nodes know it by.
         type: dict
         required: true
+      meslab_agent_group:
+        description:
+          - The id of a group that only the host's agents are in, through their C(group_add).
+          - Ports that the kernel picks for that group's processes, such as executors, are closed too.
+        type: int
       meslab_task_network:
         description:
           - The host's part of the network of bridged tasks. Without it, the host has none.
