@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:8e38241b99950802
     pull_policy: never
     command:
     - master
@@ -41,7 +41,7 @@ services:
     ports:
     - 127.0.0.1:5050:5050
   agent-1:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:8e38241b99950802
     pull_policy: never
     command:
     - agent
@@ -110,7 +110,7 @@ services:
     - 127.0.0.1:5051:5051
     - 127.0.0.1:31000-31099:31000-31099
   agent-2:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:8e38241b99950802
     pull_policy: never
     command:
     - agent
@@ -179,7 +179,7 @@ services:
     - 127.0.0.1:5052:5052
     - 127.0.0.1:31100-31199:31100-31199
   zookeeper:
-    image: meslab-node:d6ec0da233d12eff
+    image: meslab-node:8e38241b99950802
     pull_policy: never
     command:
     - zookeeper

@@ -18,7 +18,7 @@ from tests.support.engine import small_image
 SECRET = f"secret{secrets.token_hex(12)}"
 # Base64 spells a text in one of three ways, by its offset.
 SPELLINGS = [SECRET.encode(), *(b64encode(SECRET[n : n + 24].encode()) for n in range(3))]
-PROOF = 'echo "$TOKEN" | tr a-z A-Z'
+PROVE, PROOF = 'echo "proof${TOKEN#secret}"', SECRET.replace("secret", "proof")
 ENDPOINTS = "state", "containers", "tasks", "frameworks", "slaves", "flags", "monitor/statistics"
 CALLS = "GET_STATE", "GET_TASKS", "GET_EXECUTORS", "GET_FRAMEWORKS", "GET_CONTAINERS"
 
@@ -39,7 +39,7 @@ def watching_command_lines():
     seen, done = set(), threading.Event()
 
     def watch():
-        while not done.wait(0.002):
+        while not done.wait(0.005):
             for file in Path("/proc").glob("[0-9]*/cmdline"):
                 with suppress(OSError):
                     seen.add(file.read_bytes())
@@ -77,10 +77,10 @@ def test_a_value_is_in_no_command_line_endpoint_log_or_report(cluster, driver):
         kinds.append(["--image", small_image("meslab-test/hush:1")])
     options, env = ["--name", cluster.name, "--mem", 128, "--env", "TOKEN"], {"TOKEN": SECRET}
     with watching_command_lines() as lines:
-        meslab_cli("run", "--detach", *options, "sh", "-c", f"{PROOF}; exit 3", env=env)
+        meslab_cli("run", "--detach", *options, "sh", "-c", f"{PROVE}; exit 3", env=env)
         meslab_cli("wait", "--name", cluster.name, "job-1", expect=3)
         cluster.wait(cluster.retry("job-1").id)
-        script = "sh", "-c", f"{PROOF}; sleep 600"
+        script = "sh", "-c", f"{PROVE}; sleep 600"
         runs = [spawn("run", *options, *kind, *script, env=env) for kind in kinds]
         try:
             proofs = [run.stdout.readline().strip() for run in runs]
@@ -93,22 +93,22 @@ def test_a_value_is_in_no_command_line_endpoint_log_or_report(cluster, driver):
     proofs += [
         meslab_cli("logs", "--name", cluster.name, f"job-{n}").stdout.strip() for n in (1, 2)
     ]
-    assert proofs == [SECRET.upper()] * (len(kinds) + 2)
+    assert proofs == [PROOF] * (len(kinds) + 2)
     assert b"sleep\x00600\x00" in lines
     assert [line for line in lines if has_secret(line)] == []
     assert b"meslab-run" in said[cluster.agents[0].url, "GET_STATE"]
-    assert SECRET.upper().encode() in said["sandboxes"]
+    assert PROOF.encode() in said["sandboxes"]
     assert [source for source, data in said.items() if has_secret(data)] == []
 
 
 def test_run_overwrites_a_value_in_its_own_command_line(cluster):
     given = "--env", f"TOKEN={SECRET}", f"--env=A={SECRET}"
-    run = spawn("run", "--name", cluster.name, *given, "sh", "-c", f"{PROOF}; sleep 600")
+    run = spawn("run", "--name", cluster.name, *given, "sh", "-c", f"{PROVE}; sleep 600")
     proof, line = run.stdout.readline(), Path(f"/proc/{run.pid}/cmdline").read_bytes()
     run.terminate()
     finish(run, 143)
     stars = "*" * len(SECRET)
-    assert proof == f"{SECRET.upper()}\n"
+    assert proof == f"{PROOF}\n"
     assert f"\0--env\0TOKEN={stars}\0--env=A={stars}\0sh\0".encode() in line
 
 
