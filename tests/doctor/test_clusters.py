@@ -6,6 +6,7 @@ import pytest
 
 from meslab.clients.offer_holders import OfferHolder
 from meslab.doctor.facts import ClusterView, Facts, FrameworkView
+from meslab.drivers.optional import FirewallStatus
 from meslab.spec.resources import parse_resources
 from meslab.state.status import AgentStatus, MasterStatus, Status
 from tests.doctor.hosts import LATE, assert_findings, spec_of
@@ -94,6 +95,14 @@ CLUSTERS = {
     "names that do not resolve": (
         replace(cluster(), hostname_problem="No name resolves."),
         {"hostnames": "warn --ip-hostnames"},
+    ),
+    "a firewall that cannot cover executors": (
+        replace(cluster(), firewalls={"a": FirewallStatus(None, "ports are open. Upgrade", [])}),
+        {"firewall": "warn On a, ports are open. Upgrade."},
+    ),
+    "a host whose firewall cannot be read": (
+        replace(cluster(), firewalls={"a": FirewallStatus(None, None, []), "b": None}),
+        {"firewall": "warn The rules on b could not be read."},
     ),
     "a dead agent": (
         cluster(second="stopped"),
