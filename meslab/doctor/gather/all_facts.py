@@ -50,13 +50,12 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
         firewalls = TimedCall("A host's firewall", partial(driver.firewalls, record.plan), seconds)
     facts = Facts(spec) if remote else gather_local(spec, seconds)
     problem = hostname_problem(record.plan) if record else None
-    answer = _answer(cluster)
-    view = state_error or answer
+    view = cluster.answer() if cluster else state_error
     holders = _ask_for_holders(view, seconds) if isinstance(view, ClusterView) else None
     return replace(
         facts,
         dry_run=planning.answer(),
-        cluster=view,
+        cluster=state_error or view,
         aws=_answer(aws),
         offer_holders=_answer(holders),
         hostname_problem=problem,
