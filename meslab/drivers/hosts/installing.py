@@ -78,7 +78,7 @@ class InstallingDriver(HostedDriver):
         return self._inventory(spec, plan, keep_running_nodes=False)
 
     def _inventory(self, spec: Spec, plan: Plan, keep_running_nodes: bool) -> str:
-        """A release may bring a new image or group, for which Compose would replace the nodes."""
+        """Returns the inventory. Compose would replace a running node for a new image or group."""
         found = self._survey(spec)
         variables = {login.name: self._variables(each) for login, each in found.items()}
         running = self._containers() if keep_running_nodes else {}

@@ -84,7 +84,7 @@ def test_only_the_clusters_hosts_reach_its_ports_and_other_ports_are_left_alone(
 
 
 def test_a_port_that_the_kernel_picks_is_closed_for_an_agent_and_open_for_others(cluster, hosts):
-    """The lab's executor listens on no port, so its task does. Clusterd's executor does too."""
+    """Unlike Mesos's own executor, the lab's listens on no port, so its task stands in."""
     one, two, outsider = hosts.values()
     serve = "python3 -um http.server --bind :: 0"
     run = spawn("run", "--name", NAME, "--gpus", 2, "--count", 2, *serve.split())
