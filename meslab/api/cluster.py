@@ -220,11 +220,16 @@ class Cluster:
         url, marathon = self.master_url, self.marathon_url
         if problem := hostname_problem(self._record.plan):
             self._reporter.note(f"{problem} {HOSTNAME_FIX}")
-        return {
-            "MESOS_MASTER": url.partition("://")[2],
-            "MESOS_MASTER_URL": url,
-            "MESLAB_HOST_ADDRESS": self._driver.host_address(),
-        } | ({"MARATHON_URL": marathon} if marathon else {})
+        login = self._record.plan.login
+        return (
+            {
+                "MESOS_MASTER": url.partition("://")[2],
+                "MESOS_MASTER_URL": url,
+                "MESLAB_HOST_ADDRESS": self._driver.host_address(),
+            }
+            | ({"MARATHON_URL": marathon} if marathon else {})
+            | ({"MESOS_PRINCIPAL": login.principal, "MESOS_SECRET": login.secret} if login else {})
+        )
 
     def logs(
         self, node: str = "master", *, follow: bool = False, task: int | None = None

@@ -28,6 +28,7 @@ def up(
     retain: bool = False,
     quick_faults: bool | None = None,
     ip_hostnames: bool | None = None,
+    auth: bool | Sequence[Mapping[str, str]] | None = None,
     hosts: Sequence[str] | None = None,
     yes: bool = False,
     private: bool = False,
@@ -44,7 +45,7 @@ def up(
         **{"name": name, "driver": driver, "masters": masters, "marathon": marathon},
         **{"agents": agents, "gpus": gpus, "gpu_mode": gpu_mode, "share": share},
         **{"resources": resources, "attributes": attributes, "hosts": hosts},
-        **{"quick_faults": quick_faults, "ip_hostnames": ip_hostnames},
+        **{"quick_faults": quick_faults, "ip_hostnames": ip_hostnames, "auth": auth},
     }
     reporter = Reporter()
     reporter.agrees = yes

@@ -30,7 +30,7 @@ def marathon_context(plan: Plan, driver: Driver) -> Iterator[MarathonContext]:
     if plan.marathon.name not in driver.running():
         raise MeslabError("Marathon is not running.", RESTART_HINT)
     with (
-        closing(Marathon(driver.url(plan.marathon.address))) as marathon,
+        closing(Marathon(driver.url(plan.marathon.address), login=plan.login)) as marathon,
         closing(ClusterAgents(plan, driver)) as agents,
     ):
         yield MarathonContext(plan, driver, marathon, agents)

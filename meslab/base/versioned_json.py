@@ -33,4 +33,5 @@ def reading_versioned(path: Path, version: int, subject: str) -> Iterator[Json]:
 def write_versioned(path: Path, version: int, data: Json) -> None:
     """Replaces the file atomically. Its folder must exist."""
     with replacing(path) as partial:
+        partial.touch(mode=0o600)  # a plan may hold secrets
         partial.write_text(json.dumps({"version": version} | data, indent=1))

@@ -27,6 +27,7 @@ def up(
     no_marathon: options.NoMarathon = False,
     quick_faults: options.QuickFaults = False,
     ip_hostnames: options.IpHostnames = False,
+    auth: options.Auth = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and start nothing.")] = False,
     retain: options.Retain = False,
     yes: options.Yes = False,
@@ -36,12 +37,16 @@ def up(
     """Start a cluster, or restart the stopped nodes of an existing cluster."""
     from meslab.api.up import start_cluster
     from meslab.drivers.optional import Billed
+    from meslab.lifecycle.auth import AUTH_ADVICE, has_other_login_users
     from meslab.lifecycle.planning import preview
     from meslab.lifecycle.target import confirm_changes, resolve
 
     spec, reporter = options.spec_from(context.params), TerminalReporter(agrees=yes)
     if not dry_run:
-        show_status(start_cluster(spec, reporter, retain).status(), as_json)
+        cluster = start_cluster(spec, reporter, retain)
+        if cluster._created and "auth" not in spec.model_fields_set and has_other_login_users():
+            say(AUTH_ADVICE)
+        show_status(cluster.status(), as_json)
         return
     target = resolve(spec, reporter)
     confirm_changes(target, lambda question: yes)

@@ -34,6 +34,8 @@ def open_ui(name: options.Name = None, debug: options.Debug = False) -> None:
     check_web_ui(cluster.master_url)
     urls = list(filter(None, [cluster.master_url, cluster.marathon_url]))
     show("\n".join(urls))
+    if login := cluster._record.plan.login:  # in a URL, it would be on the browser's command line
+        say(f"Log in as {login.principal!r}. The password is MESOS_SECRET in `meslab env`.")
     if not all(map(webbrowser.open, urls)):
         say("No browser could be started on this machine.")
 

@@ -63,6 +63,7 @@ QuickFaults = Annotated[bool, Option("--quick-faults", help="Detect a lost agent
 IpHostnames = Annotated[
     bool, Option("--ip-hostnames", help="Use agents' IP addresses as their host names in offers.")
 ]
+Auth = Annotated[bool, Option("--auth", help="Require a login, to keep other users out.")]
 NoMarathon = Annotated[bool, Option("--no-marathon", help="Do not start Marathon.")]
 
 
@@ -82,7 +83,7 @@ def spec_from(given: dict[str, Any]) -> "Spec":
     options = {key: given[key] for key in plain} | {"name": chosen_name(given["name"])}
     for repeatable in "resources", "attributes", "hosts":
         options[repeatable] = "\n".join(given[repeatable]) if given[repeatable] else None
-    for switch in "quick_faults", "ip_hostnames":
+    for switch in "quick_faults", "ip_hostnames", "auth":
         options[switch] = given.get(switch) or None
     options["marathon"] = False if given["no_marathon"] else None
     return load_spec(spec_file(given["file"]), options, TerminalReporter().warn)

@@ -37,6 +37,7 @@ def render(
     no_marathon: options.NoMarathon = False,
     quick_faults: options.QuickFaults = False,
     ip_hostnames: options.IpHostnames = False,
+    auth: options.Auth = False,
     output: Annotated[
         Path | None, typer.Option(help="For compose: the folder for the compose and image files.")
     ] = None,

@@ -74,6 +74,9 @@ def _used_of_total(agent: dict[str, Any], name: str) -> str:
 
 
 def show_plan(plan: "Plan", as_json: bool) -> None:
+    from meslab.plan.auth import without_secrets
+
+    plan = without_secrets(plan)
     if as_json:
         show_json(plan.to_json())
         return

@@ -37,6 +37,7 @@ def with_cluster(
     no_marathon: options.NoMarathon = False,
     quick_faults: options.QuickFaults = False,
     ip_hostnames: options.IpHostnames = False,
+    auth: options.Auth = False,
     retain: options.Retain = False,
     yes: options.Yes = False,
     debug: options.Debug = False,

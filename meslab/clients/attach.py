@@ -14,6 +14,7 @@ import urllib3
 from urllib3.connection import HTTPConnection
 
 from meslab.base import recordio
+from meslab.base.login import Login, headers_for
 from meslab.base.recordio import Json
 from meslab.clients.endpoint import TIMEOUT
 
@@ -36,7 +37,8 @@ class TerminalInput:
     open ever after and refuses all others, so an idle session must have none that could break.
     """
 
-    def __init__(self, agent_url: str, container_id: Json) -> None:
+    def __init__(self, agent_url: str, container_id: Json, login: Login | None = None) -> None:
+        self._headers = _HEADERS | headers_for(login)
         self._agent, self._container_id = urllib3.util.parse_url(agent_url), container_id
         # None ends the input. SimpleQueue.put is reentrant, which a signal handler needs.
         self._messages: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
@@ -80,7 +82,7 @@ class TerminalInput:
             connection.timeout = None  # a task may leave its input unread for any time
             with suppress(*_FAILURES):  # a refusal may still be there to read
                 body = self._records(connection.sock, messages)
-                connection.request("POST", "/api/v1", body, _HEADERS, chunked=True)
+                connection.request("POST", "/api/v1", body, self._headers, chunked=True)
             with suppress(*_FAILURES):
                 status = connection.getresponse().status
                 if status == 200:

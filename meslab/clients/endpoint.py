@@ -9,6 +9,7 @@ import urllib3
 
 from meslab.base import recordio
 from meslab.base.errors import MeslabError
+from meslab.base.login import Login, headers_for
 from meslab.base.recordio import Json
 
 TIMEOUT = 10.0
@@ -36,9 +37,12 @@ class RefusedError(MeslabError):
 class Endpoint:
     can_fail_over = False
 
-    def __init__(self, name: str, url: str, timeout: float = TIMEOUT) -> None:
+    def __init__(
+        self, name: str, url: str, timeout: float = TIMEOUT, *, login: Login | None = None
+    ) -> None:
         self.name = name
         self.url = url
+        self.login = login
         self._pool = urllib3.PoolManager(maxsize=64, retries=False, timeout=timeout)
 
     def close(self) -> None:
@@ -46,7 +50,7 @@ class Endpoint:
 
     def pinned(self) -> "Endpoint":
         """Returns a client that stays with the current daemon. The connection pool is shared."""
-        endpoint = Endpoint(self.name, self.url)
+        endpoint = Endpoint(self.name, self.url, login=self.login)
         endpoint._pool = self._pool
         return endpoint
 
@@ -97,6 +101,7 @@ class Endpoint:
 
     def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
         fix = f"`meslab status` shows what is running, and `meslab logs {self.name}` why not."
+        options["headers"] = options.get("headers", {}) | headers_for(self.login)
         try:
             response = self._pool.request(method, self.url + path, **options)
         except urllib3.exceptions.HTTPError as error:

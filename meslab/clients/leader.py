@@ -29,7 +29,7 @@ class Leader(Endpoint):
         running = [node for node in plan.masters if node.name in alive]
         if not running:
             raise UnreachableError("The master is not running.", RESTART_HINT)
-        super().__init__(running[0].name, url(running[0].address))
+        super().__init__(running[0].name, url(running[0].address), login=plan.login)
         self.can_fail_over = len(plan.masters) > 1
         self._masters = {node.address: node for node in plan.masters}
         self._next_master, self._url_of = itertools.cycle(running), url

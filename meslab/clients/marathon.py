@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 from meslab.base import recordio
 from meslab.base.errors import InputError
+from meslab.base.login import Login
 from meslab.base.recordio import Json
 from meslab.clients.endpoint import TIMEOUT, Endpoint, RefusedError
 
@@ -17,8 +18,10 @@ _VOLUMES_HINT = (
 
 
 class Marathon(Endpoint):
-    def __init__(self, url: str, timeout: float = 3 * TIMEOUT) -> None:
-        super().__init__("marathon", url, timeout)
+    def __init__(
+        self, url: str, timeout: float = 3 * TIMEOUT, *, login: Login | None = None
+    ) -> None:
+        super().__init__("marathon", url, timeout, login=login)
 
     def framework_id(self) -> str | None:
         """Returns the framework id, or None until Marathon is elected and has registered."""

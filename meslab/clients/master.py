@@ -54,7 +54,7 @@ def is_subscribed(master: Endpoint, framework_id: str | None) -> bool:
 
 
 def check_web_ui(url: str) -> None:
-    with closing(Endpoint("master", url)) as master:
+    with closing(Endpoint("master", url, login=None)) as master:
         if not master.serves("/"):
             raise MeslabError(
                 "This cluster's Mesos has no web UI.",

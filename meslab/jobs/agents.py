@@ -58,7 +58,10 @@ class ClusterAgents:
         for agent in agents:
             name = names.get(agent.address, agent.id)
             known = self._by_id.get(agent.id)
-            endpoint = known.endpoint if known else Endpoint(name, self._url(agent.address))
+            if known:
+                endpoint = known.endpoint
+            else:
+                endpoint = Endpoint(name, self._url(agent.address), login=self._plan.login)
             self._by_id[agent.id] = AgentView(
                 agent.id, name, agent.address, endpoint, agent.total, agent.used, agent.active
             )

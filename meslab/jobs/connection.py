@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from meslab.base import home
 from meslab.base.errors import RESTART_HINT, InputError, MeslabError
+from meslab.base.login import LOGIN_FILE
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.base.waiting import poll
@@ -81,9 +82,11 @@ class SchedulerConnection:
         max_master_outage = _MAX_SILENCE if driver.can_be_unreachable else 0.0
         if isinstance(driver, RemoteHosts) and not self.remote:
             max_master_outage = MAX_CLIENT_ABSENCE
+        secrets = {"secrets": {f"/{LOGIN_FILE}": plan.login.text}} if plan.login else {}
         return {
             "nodes": [
-                {"name": each.name, "role": each.role, "flags": each.flags} for each in nodes
+                {"name": each.name, "role": each.role, "flags": each.flags} | secrets
+                for each in nodes
             ],
             "addresses": plan.addresses if self.remote else {},
             "max_master_outage": max(

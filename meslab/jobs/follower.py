@@ -48,6 +48,7 @@ class OutputCopier:
     def __init__(self, queue: JobQueue, settings: OutputSettings) -> None:
         self._driver, self.settings = queue.driver, settings
         self._nodes = {node.name: node for node in queue.plan.agents}
+        self._login = queue.plan.login
         self._agents: dict[str, Endpoint] = {}
         self.lock = threading.Lock()
 
@@ -55,7 +56,7 @@ class OutputCopier:
         settings, node = self.settings, self._nodes.get(task.agent)
         if task.agent not in self._agents:
             url = self._driver.url(node.address if node else (task.address[0], task.address[1]))
-            self._agents[task.agent] = Endpoint(task.agent, url, _AGENT_TIMEOUT)
+            self._agents[task.agent] = Endpoint(task.agent, url, _AGENT_TIMEOUT, login=self._login)
         sinks = (
             Sink(settings.stdout, self.lock, settings.whole_lines),
             Sink(settings.stderr, self.lock, settings.whole_lines),

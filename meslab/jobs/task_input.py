@@ -37,6 +37,7 @@ class TaskInput:
     def __init__(self, queue: JobQueue, task: TaskRecord, stdin: BinaryIO) -> None:
         self._driver, self._task, self._stdin = queue.driver, task, stdin
         self._node = next((node for node in queue.plan.agents if node.name == task.agent), None)
+        self._login = queue.plan.login
         self._stack = ExitStack()
 
     def start(self, is_terminal: bool) -> None:
@@ -51,7 +52,7 @@ class TaskInput:
 
     def _attach_terminal(self) -> None:
         url = self._driver.url((self._task.address[0], self._task.address[1]))
-        terminal = TerminalInput(url, self._task.container_id or {})
+        terminal = TerminalInput(url, self._task.container_id or {}, self._login)
         self._stack.callback(terminal.close)
 
         def resize(*_: object) -> None:

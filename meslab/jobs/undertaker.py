@@ -16,7 +16,7 @@ _ATTEMPTS = 720
 def _main(framework_id: str, *master_urls: str) -> None:
     for _ in range(_ATTEMPTS):
         for url in master_urls:
-            with suppress(UnreachableError), closing(Endpoint("master", url)) as master:
+            with suppress(UnreachableError), closing(Endpoint("master", url, login=None)) as master:
                 with suppress(RefusedError):  # the master has no such framework
                     master.operator("TEARDOWN", {"framework_id": {"value": framework_id}})
                 return

@@ -9,10 +9,12 @@ from meslab.base.errors import InputError
 from meslab.clients.endpoint import RefusedError
 from meslab.drivers.loopback import claim_ports
 from meslab.drivers.optional import Resizable
+from meslab.lifecycle.auth import secret_for
 from meslab.lifecycle.faults import Faults
 from meslab.lifecycle.flag_files import with_checked_files
 from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.agent import plan_agent
+from meslab.plan.auth import with_auth
 from meslab.plan.defaults import fill_in
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.load import load_spec
@@ -34,7 +36,8 @@ def add_agent(faults: Faults, like: str | None, options: Mapping[str, Any]) -> P
     reserved = reserved_ports(hosts, single, lambda text: None, include_self=True)
     with claim_ports(single, reserved, (1, 1)) as ports:
         node = plan_agent(spec, record.plan, single.agents[0], hosts[None], ports, warn)
-        [node] = with_checked_files(Plan((node,)), warn).nodes
+        added = with_auth(Plan((node,)), spec, secret_for(record.plan))
+        [node] = with_checked_files(added, warn).nodes
         driver.check(spec, Plan((node,)))
         add_planned_agent(faults, node)
     return node

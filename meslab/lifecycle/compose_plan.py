@@ -4,9 +4,11 @@ from meslab.base.errors import DriverDownError, InputError
 from meslab.base.reporter import Reporter
 from meslab.drivers.engine.marathon_image import default_marathon
 from meslab.drivers.engine.node_image import default_base
+from meslab.lifecycle.auth import secret_for
 from meslab.lifecycle.flag_files import with_checked_files
 from meslab.lifecycle.planning import preview
 from meslab.lifecycle.target import resolve
+from meslab.plan.auth import with_auth
 from meslab.plan.build import build_plan
 from meslab.plan.defaults import fill_in
 from meslab.plan.facts import Capabilities, HostFacts
@@ -43,4 +45,5 @@ def plan_for_any_host(spec: Spec, warn: Warn) -> Plan:
     spec = fill_in(spec, capabilities)
     if any(group.discover for group in spec.agents):
         warn("the file lacks what the `discover` scripts would find on a host")
-    return with_checked_files(build_plan(spec, {None: _ANY_HOST}, first_ports(spec), warn), warn)
+    plan = build_plan(spec, {None: _ANY_HOST}, first_ports(spec), warn)
+    return with_checked_files(with_auth(plan, spec, secret_for(None)), warn)

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from meslab.drivers.loopback import can_listen, claim_ports
+from meslab.lifecycle.auth import secret_for
 from meslab.lifecycle.flag_files import with_checked_files
 from meslab.lifecycle.target import Target
+from meslab.plan.auth import with_auth
 from meslab.plan.build import build_plan
 from meslab.plan.facts import HostFacts, Hosts, Ports
 from meslab.plan.flags import node_folder
@@ -46,7 +48,9 @@ def plan_with_ports(target: Target, warn: Warn) -> Iterator[Plan]:
 def _new_plan(target: Target, hosts: Hosts, ports: Ports, warn: Warn) -> Plan:
     if target.discovery:
         hosts = target.discovery.added_to(hosts, target.spec, warn)
-    plan = with_checked_files(build_plan(target.spec, hosts, ports, warn), warn)
+    secret = secret_for(target.existing.plan if target.existing else None)
+    plan = with_auth(build_plan(target.spec, hosts, ports, warn), target.spec, secret)
+    plan = with_checked_files(plan, warn)
     target.driver.check(target.spec, plan)
     return plan
 

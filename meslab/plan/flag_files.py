@@ -13,14 +13,22 @@ _MARATHON_SECRET = "mesos_authentication_secret"
 
 
 def files_named_by(node: PlannedNode) -> dict[str, str]:
-    """Returns the path that each flag names, by the flag. Paths in a mount are left out."""
+    """Returns the path that each flag names, by the flag. Mounts and secrets are left out."""
     mounts = [bind["target"] for bind in node.container.binds] if node.container else []
     paths = {name: named_file(name, value) for name, value in node.flags.items()}
     return {
         name: path
         for name, path in paths.items()
-        if path is not None and not any(map(PurePosixPath(path).is_relative_to, mounts))
+        if path is not None
+        and path not in (node.secrets or ())
+        and not any(map(PurePosixPath(path).is_relative_to, mounts))
     }
+
+
+def flags_folder(node: PlannedNode) -> str:
+    if node.container:
+        return FLAGS_FOLDER
+    return str(PurePosixPath(node.flags["work_dir"]).with_name("flags"))
 
 
 def with_flag_files(node: PlannedNode, copied: Collection[str]) -> PlannedNode:
@@ -29,8 +37,8 @@ def with_flag_files(node: PlannedNode, copied: Collection[str]) -> PlannedNode:
     Every user of a machine can read a daemon's command line, even that of one in a container.
     A node that is a plain process reads the user's files in place.
     """
-    container, flags, secrets = node.container, dict(node.flags), {}
-    folder = FLAGS_FOLDER if container else PurePosixPath(flags["work_dir"]).with_name("flags")
+    container, flags, secrets = node.container, dict(node.flags), dict(node.secrets or {})
+    folder = flags_folder(node)
     if container:
         files = {name: path for name, path in files_named_by(node).items() if name in copied}
         flags |= {name: naming(name, f"{folder}/{name}") for name in files}

@@ -33,7 +33,7 @@ _AGENT_DEFAULTS = {
 }
 
 # The first attempt is lost if the master is still starting. A stock agent retries after 5 to 7 s.
-_CREDENTIAL_DEFAULTS = {
+CREDENTIAL_DEFAULTS = {
     "authentication_timeout_min": "250ms",
     "authentication_backoff_factor": "100ms",
 }
@@ -56,8 +56,7 @@ _OLD_NAMES = {
     "slave_reregister_timeout": "agent_reregister_timeout",
 }
 
-_NEED_CREDENTIALS = ("authenticate_http_readonly", "authenticate_http_readwrite")
-_HIDE_MARATHON = ("http_credentials", "disable_http", "http_address")
+_HIDE_MARATHON = ("disable_http", "http_address")
 
 
 def placement_flags(
@@ -123,12 +122,11 @@ def combine(
                 f"meslab sets the {role}'s flag {name!r} itself, so it cannot be {value!r}.",
                 "Take the flag out of the spec. `meslab render plan` shows its value.",
             )
-        locks = name in _NEED_CREDENTIALS and value in ("true", "1")
-        if locks or (role == "marathon" and name in _HIDE_MARATHON):
+        if role == "marathon" and name in _HIDE_MARATHON:
             raise InputError(
                 f"The {role}'s flag {name!r} would lock meslab out.",
                 "Take the flag out of the spec.",
             )
     return (
-        fixed | defaults | (_CREDENTIAL_DEFAULTS if "credential" in user_flags else {}) | user_flags
+        fixed | defaults | (CREDENTIAL_DEFAULTS if "credential" in user_flags else {}) | user_flags
     )

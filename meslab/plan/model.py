@@ -1,8 +1,10 @@
 """The result of planning: a full description of each node."""
 
+import re
 from dataclasses import asdict, dataclass, field
 from typing import Literal, TypedDict
 
+from meslab.base.login import LOGIN_FILE, Login
 from meslab.base.recordio import Json
 from meslab.plan.facts import CardAccess
 from meslab.plan.gpus import CARDS_RESOURCE
@@ -58,6 +60,8 @@ class Container:
     """Each node's address by its names. Set only for a node on its host's network."""
     files: dict[str, str] = field(default_factory=dict)
     """The user's files to copy in, as {path in the container: path on the user's machine}."""
+    user: str | None = None
+    """The user to run as, in the place of the image's."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,12 @@ class PlannedNode:
         """Returns the address that other nodes use. The user's machine goes through Driver.url."""
         port = int(self.flags[_PORT_FLAGS.get(self.role, "port")])
         return self.flags.get("hostname") or hostname(self.name), port
+
+    @property
+    def login(self) -> Login | None:
+        """Returns what the node asks its clients for, if the cluster has `auth`."""
+        files = (self.secrets or {}).items()
+        return next((Login.parse(t) for path, t in files if path.endswith(f"/{LOGIN_FILE}")), None)
 
     @property
     def arguments(self) -> list[str]:
@@ -146,7 +156,14 @@ class Plan:
     @property
     def leader_address(self) -> str:
         """Returns the --master value with which agents and frameworks find the leader."""
-        return self.master.flags.get("zk") or "{}:{}".format(*self.master.address)
+        url = self.master.flags.get("zk", "")
+        if in_file := (self.master.secrets or {}).get(url.removeprefix("file://")):
+            return re.sub("//.*@", "//", in_file)  # reading needs no login
+        return url or "{}:{}".format(*self.master.address)
+
+    @property
+    def login(self) -> Login | None:
+        return self.master.login
 
     @property
     def has_acls(self) -> bool:
@@ -175,8 +192,11 @@ class Plan:
         return [node for node in self.nodes if node.host == host]
 
     def to_json(self) -> Json:
-        nodes = (asdict(node).items() for node in self.nodes)
-        return {"nodes": [{k: v for k, v in node if v is not None} for node in nodes]}
+        nodes = [{k: v for k, v in asdict(node).items() if v is not None} for node in self.nodes]
+        for container in (node["container"] for node in nodes if "container" in node):
+            if not container["user"]:  # so that an upgrade does not change a plan's digest
+                del container["user"]
+        return {"nodes": nodes}
 
     @classmethod
     def from_json(cls, data: Json) -> "Plan":

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from meslab.base.errors import RESTART_HINT, InputError, MeslabError
+from meslab.base.login import LOGIN_FILE
 from meslab.base.reporter import Reporter
 from meslab.drivers.engine.containers import container_of
 from meslab.drivers.engine.task_command import task_command_on_host
@@ -17,6 +18,7 @@ from meslab.jobs.job import MIN_CPUS, Job, RunResult
 from meslab.jobs.queue import JobQueue
 from meslab.jobs.submission import new_submission
 from meslab.plan.container import TOOLS_FOLDER
+from meslab.plan.flag_files import FLAGS_FOLDER
 from meslab.plan.model import Bind, Plan
 from meslab.spark.arguments import Submission, read_properties
 from meslab.spark.distribution import find_spark
@@ -97,6 +99,7 @@ def submit(
             }
             remote = replace(remote, settings=remote.settings | overrides)
             python, workdir = _python(given, settings), f"{store.job_folder}/{WORK}"
+            binds += [_bind(f"{FLAGS_FOLDER}/{LOGIN_FILE}", read_only=True)] if plan.login else []
             command = _driver_command(remote, python, placement, images, home, workdir, binds)
             agent, mem = placement.layout.driver_agent, placement.layout.driver_mem
             job = Job(["spark-submit"], cpus=MIN_CPUS, mem=mem, agents=[agent], label="spark")

@@ -9,6 +9,7 @@ from meslab.spec.model import Spec
 
 # Every `up` applies these keys again, and they do not change the nodes.
 _REAPPLIED_KEYS = re.compile(r"(ec2\.(ttl|ssh_from)|images\.spark)\b")
+_SECRET_KEYS = re.compile(r"auth\[\d+]\.secret")
 _NODE_FLAG_KEYS = re.compile(
     r"(agents\[\d+]\.(resources|attributes|flags|gpus|discover|devices|modules)"
     r"|\w+_flags|quick_faults|ip_hostnames)\b"
@@ -25,6 +26,8 @@ def differences(old: Spec, new: Spec) -> list[str]:
     before, after = (dict(_leaves(each.to_dict(other_drivers=False), "")) for each in (old, new))
     return [
         f"{key}: {before.get(key, '(not set)')} -> {after.get(key, '(not set)')}"
+        if not _SECRET_KEYS.fullmatch(key)
+        else f"{key} differs"
         for key in before | after
         if _comparable(key, before.get(key)) != _comparable(key, after.get(key))
         and not _REAPPLIED_KEYS.match(key)

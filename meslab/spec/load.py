@@ -97,6 +97,8 @@ def _normalize_agents(document: Document) -> None:
 def _override(document: Document, key: str, value: Any) -> None:
     option = "--" + key.replace("_", "-")
     groups = document.data["agents"]
+    if key == "auth" and value is True and isinstance(document.data.get(key), list | dict):
+        return  # the file's principals stay
     if key == "hosts":
         option = "--host"
         for location in [each for each in document.origins if each[:1] == ("hosts",)]:

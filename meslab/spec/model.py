@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from meslab.spec import fields
+from meslab.spec.auth import Auth
 from meslab.spec.drivers import DRIVERS, REMOTE_DRIVERS
 from meslab.spec.ec2 import Ec2, InstanceType
 from meslab.spec.flag_values import with_absolute_paths
@@ -134,6 +135,7 @@ class Spec(Section):
     agents: list[AgentGroup] = Field(default_factory=lambda: [AgentGroup()])
     quick_faults: Boolean = False
     ip_hostnames: Boolean = False
+    auth: Auth = False
     master_flags: Flags = {}
     marathon_flags: Flags = {}
     images: Images = Images()
@@ -191,6 +193,7 @@ class Spec(Section):
             "hosts": not self.hosts,
             "quick_faults": "quick_faults" not in self.model_fields_set,
             "ip_hostnames": "ip_hostnames" not in self.model_fields_set,
+            "auth": "auth" not in self.model_fields_set,
             "marathon": self.marathon is None,
         }
         kept = {key: getattr(started, key) for key in is_unset if is_unset[key]}

@@ -22,6 +22,7 @@ _DESCRIPTIONS = {
         "agents": "A number of agents, a group, or a list of groups.",
         "quick_faults": "Whether the master marks a silent agent unreachable within 5 s.",
         "ip_hostnames": "Whether each agent's host name in offers is its IP address.",
+        "auth": "Whether the cluster asks for a login, or a list of further principals.",
         "master_flags": "Mesos flags for the masters, without their dashes.",
         "marathon_flags": "Marathon's flags, without their dashes.",
         "images": "The container images that the cluster uses.",
@@ -46,6 +47,10 @@ _DESCRIPTIONS = {
         "modules": "Isolator modules of your own.",
         "hosts": "The hosts that the group's agents take in turn, on the ssh driver.",
         "instance_type": "The type of the group's instances, on the ec2 driver.",
+    },
+    "Principal": {
+        "principal": "The name with which a framework or a person logs in.",
+        "secret": "The principal's secret, without ':'.",
     },
     "Module": {
         "library": "The path of the shared library.",

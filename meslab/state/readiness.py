@@ -73,7 +73,7 @@ def wait_until_recovered(agent: PlannedNode, driver: Driver) -> None:
 
     Until then, the master may not have noticed the restart.
     """
-    with closing(Endpoint(agent.name, driver.url(agent.address))) as endpoint:
+    with closing(Endpoint(agent.name, driver.url(agent.address), login=agent.login)) as endpoint:
         for _ in attempts(_MAX_RECOVERY, _SLOW_POLL):
             with suppress(UnreachableError, RefusedError):
                 endpoint.operator("GET_AGENT")  # which is refused during the recovery
@@ -103,7 +103,10 @@ def _unready_nodes(plan: Plan, driver: Driver, master: Endpoint) -> list[Planned
 
 
 def _has_subscribed(url: str, master: Endpoint) -> bool:
-    with suppress(UnreachableError, RefusedError), closing(Marathon(url, TIMEOUT)) as marathon:
+    with (
+        suppress(UnreachableError, RefusedError),
+        closing(Marathon(url, TIMEOUT, login=master.login)) as marathon,
+    ):
         return is_subscribed(master, marathon.framework_id())
     return False
 

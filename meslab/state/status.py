@@ -88,7 +88,8 @@ def read_status(
     ):
         registered, leader = registered_agents(master), master.name
         if plan.marathon and plan.marathon.name in responsive:
-            with closing(Marathon(driver.url(plan.marathon.address), TIMEOUT)) as marathon:
+            url = driver.url(plan.marathon.address)
+            with closing(Marathon(url, TIMEOUT, login=plan.login)) as marathon:
                 if is_subscribed(master, marathon.framework_id()):
                     marathon_state = "running"
     masters = [_master(node, driver.url(node.address), alive, leader) for node in plan.masters]

@@ -83,6 +83,7 @@ class Store:
 
     def write(self, record: Record) -> None:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.chmod(0o700)  # it holds sandboxes and logs, and may have been there before
         state: Json = {"driver": record.driver, "spec": record.spec}
         state |= {key: value for key in _FAULT_KEYS if (value := getattr(record, key))}
         state |= {"plan_at_up": record.plan_at_up.to_json()} if record.plan_at_up else {}

@@ -48,5 +48,6 @@ class MarathonClient:
         parts = [each for each in items if isinstance(each, dict)]
         named = re.findall(r"^/?v2/(?:app|pod)s/([^?]+)", path)
         ids = ["/" + str(each).strip("/") for each in (*named, *(part.get("id") for part in parts))]
-        with self._cluster._changing(ids), closing(Marathon(self.url)) as marathon:
+        login = self._cluster._record.plan.login
+        with self._cluster._changing(ids), closing(Marathon(self.url, login=login)) as marathon:
             return marathon.send(method.upper(), path, body)

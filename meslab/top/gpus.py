@@ -83,7 +83,8 @@ class AgentReader:
     def rows(self) -> list[GpuRow]:
         """Returns a row for each GPU. Raises MeslabError if the agent does not answer."""
         node = self._node
-        with closing(Endpoint(node.name, self._driver.url(node.address), _HTTP_SECONDS)) as agent:
+        url = self._driver.url(node.address)
+        with closing(Endpoint(node.name, url, _HTTP_SECONDS, login=node.login)) as agent:
             state = agent.get("/state")
         claims = read_claims(state)
         if node.fences_gpus:

@@ -24,7 +24,8 @@ class Framework:
         self.cluster = cluster
         self._events = defaultdict(list)
         info = {"name": "test", "user": "root", "capabilities": [{"type": c} for c in capabilities]}
-        self.scheduler = Scheduler(Endpoint("master", cluster.master_url), info | more)
+        master = Endpoint("master", cluster.master_url, login=cluster._record.plan.login)
+        self.scheduler = Scheduler(master, info | more)
 
     def accept(self, operation, before=()):
         """`operation` makes one from a task's required fields. Those in `before` come first."""

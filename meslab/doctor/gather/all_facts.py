@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from meslab.base.errors import MeslabError
+from meslab.base.login import Login
 from meslab.clients.master import QUEUE_FRAMEWORK
 from meslab.clients.offer_holders import HOLD_SECONDS, OfferHolder
 from meslab.doctor.facts import ClusterView, Facts
@@ -48,7 +49,8 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     facts = Facts(spec) if remote else gather_local(spec, seconds)
     problem = hostname_problem(record.plan) if record else None
     view = cluster.answer() if cluster else state_error
-    holders = _ask_for_holders(view, seconds) if isinstance(view, ClusterView) else None
+    login = record.plan.login if record else None
+    holders = _ask_for_holders(view, login, seconds) if isinstance(view, ClusterView) else None
     return replace(
         facts,
         dry_run=planning.answer(),
@@ -93,10 +95,12 @@ def _ask_cluster(record: Record, driver: Driver, max_wait: float | None) -> Time
     return TimedCall(f"The cluster {record.name!r}", read, seconds)
 
 
-def _ask_for_holders(view: ClusterView, seconds: float) -> TimedCall[list[OfferHolder]] | None:
+def _ask_for_holders(
+    view: ClusterView, login: Login | None, seconds: float
+) -> TimedCall[list[OfferHolder]] | None:
     if not any(each.has_offers and each.name != QUEUE_FRAMEWORK for each in view.frameworks):
         return None
-    read = partial(read_offer_holders, view.status.master_url)
+    read = partial(read_offer_holders, view.status.master_url, login)
     return TimedCall("The master", read, HOLD_SECONDS + seconds)
 
 

@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 
+from meslab.base.login import Login
 from meslab.base.recordio import Json
 from meslab.clients.endpoint import Endpoint
 from meslab.clients.leader import Leader
@@ -23,7 +24,9 @@ def read_cluster(record: Record, driver: Driver, seconds_for_agents: float) -> C
     if record.faults:
         return ClusterView(status, {}, faults=dict(record.faults))
     calls = {
-        agent.name: TimedCall("The agent", partial(_agent_flags, agent), seconds_for_agents)
+        agent.name: TimedCall(
+            "The agent", partial(_agent_flags, agent, plan.login), seconds_for_agents
+        )
         for agent in status.agents
         if agent.state != "stopped"
     }
@@ -43,13 +46,13 @@ def read_cluster(record: Record, driver: Driver, seconds_for_agents: float) -> C
     )
 
 
-def read_offer_holders(master_url: str) -> list[OfferHolder]:
-    with closing(Endpoint("master", master_url)) as master:
+def read_offer_holders(master_url: str, login: Login | None) -> list[OfferHolder]:
+    with closing(Endpoint("master", master_url, login=login)) as master:
         return offer_holders(master)
 
 
-def _agent_flags(agent: AgentStatus) -> dict[str, str]:
-    with closing(Endpoint(agent.name, agent.url)) as endpoint:
+def _agent_flags(agent: AgentStatus, login: Login | None) -> dict[str, str]:
+    with closing(Endpoint(agent.name, agent.url, login=login)) as endpoint:
         return _flags(endpoint)
 
 

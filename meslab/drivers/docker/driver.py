@@ -29,7 +29,7 @@ from meslab.drivers.engine.nodes import NodeContainers, labelled_clusters
 from meslab.drivers.engine.oneshot_container import run_script_in_container
 from meslab.drivers.engine.streams import execute
 from meslab.drivers.engine.task_command import folders_of, task_command_on_engine
-from meslab.drivers.engine.task_images import ImageLoader, agents_to_load
+from meslab.drivers.engine.task_images import ImageLoader, agents_to_load, caching_agents
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
 from meslab.drivers.loopback import held_by_macos, is_free
 from meslab.drivers.optional import Resizable, SingleEngine
@@ -234,7 +234,7 @@ class DockerDriver(Driver, Resizable, SingleEngine):
 
     def load_image(self, plan: Plan, image: str | Path) -> dict[str, str]:
         capable = agents_to_load(plan, self.running())
-        agents = {node.name: self.url(node.address) for node in Plan(capable).agents_for_images}
+        agents = caching_agents(Plan(capable), self.url)
         container = self._labels.name(capable[0].name)
         loader = ImageLoader(self._engine, container, agents, self.reporter)
         lock = home.images_lock(self.cluster)

@@ -22,7 +22,7 @@ from meslab.base.errors import InputError, MeslabError
 from meslab.base.files import nearest_folder, remove_folder, write_private
 from meslab.base.reporter import Reporter
 from meslab.drivers.embedded import flags, processes, programs
-from meslab.drivers.embedded.host import check_host, find_gpus
+from meslab.drivers.embedded.host import check_host, check_host_for_auth, find_gpus
 from meslab.drivers.embedded.library import ensure_library, library_path
 from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, LOG_FILE, NODE_VARIABLE, STARTER_NAME
 from meslab.drivers.embedded.runtime.tree import describe
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 # Daemons get nothing else of the user's environment: Mesos reads MESOS_* and LIBPROCESS_* as flags.
 _INHERITED = {
-    *("PATH", "HOME", "USER", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH"),
+    *("PATH", "HOME", "USER", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "SASL_PATH"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "NO_PROXY"),
 }
 
@@ -96,6 +96,8 @@ class EmbeddedDriver(Driver, Resizable):
 
     def prepare(self, spec: Spec) -> Capabilities:
         check_host()
+        if spec.auth:
+            check_host_for_auth()
         for device in (each for group in spec.agents for each in group.devices):
             if not os.path.exists(device):
                 raise InputError(f"devices: {device} does not exist.")

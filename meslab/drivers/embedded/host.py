@@ -1,9 +1,11 @@
 """Checks that this machine can load Apache's binary, and finds the machine's GPUs."""
 
+import os
 import platform
 import shutil
 import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 from meslab.base.errors import MeslabError
 from meslab.drivers.embedded.runtime.abi import CXX, SASL, ZLIB, load_any
@@ -33,6 +35,17 @@ def check_host() -> None:
                 f"Mesos needs the library {names[0].partition('.')[0]}, which is not installed.",
                 f"Run `sudo apt-get install {debian}`, or `sudo dnf install {fedora}`.",
             )
+
+
+def check_host_for_auth() -> None:
+    folders = ("usr/lib*/sasl2", "usr/lib/*/sasl2")
+    if not os.environ.get("SASL_PATH") and not any(
+        any(Path("/").glob(f"{folder}/libcrammd5.so*")) for folder in folders
+    ):
+        raise MeslabError(
+            "With `auth`, Mesos needs SASL's CRAM-MD5 module, which is not installed.",
+            "Run `sudo apt-get install libsasl2-modules`, or `sudo dnf install cyrus-sasl-md5`.",
+        )
 
 
 def find_gpus() -> Nvidia | None:

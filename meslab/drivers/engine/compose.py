@@ -13,6 +13,7 @@ from meslab.drivers.engine.containers import command_of, container_of, image_of
 from meslab.drivers.engine.node_image import build_files, compose_folder
 from meslab.drivers.loopback import LOOPBACK
 from meslab.plan.container import LOG_OPTIONS, SECCOMP_FILE, SECCOMP_PROFILE
+from meslab.plan.flag_files import FLAGS_FOLDER
 from meslab.plan.model import Bind, Container, Plan, PlannedNode
 from meslab.plan.ports import task_ports
 
@@ -62,6 +63,7 @@ def service_of(node: PlannedNode, folder: str) -> Json:
         "command": command_of(node),
         "hostname": node.address[0],
         "volumes": [*volumes, *({"type": "bind", **bind} for bind in (*container.binds, *files))],
+        "user": container.user,
         "environment": container.environment,
         "restart": container.restarts and "on-failure",
         "ulimits": container.open_files and {"nofile": container.open_files},
@@ -101,6 +103,8 @@ def _config_name(node: PlannedNode, path: str) -> str:
 def _dependencies(plan: Plan, node: PlannedNode) -> list[str]:
     # Mesos resolves a name only once, and the engine's DNS knows only nodes that have started.
     text = " ".join(node.flags.get(name, "") for name in ("master", "zk"))
+    text += (node.secrets or {}).get(f"{FLAGS_FOLDER}/zk", "")  # where `auth` moves that flag
+    text += container_of(node).environment.get("MARATHON_ZK", "")
     return [each.name for each in plan.nodes if "{}:{}".format(*each.address) in text]
 
 

@@ -106,7 +106,7 @@ def settings_for(
         "detach": True,
         "host_config": host_config,
         "networking_config": api.create_networking_config({labels.network: endpoint}),
-    }
+    } | ({"user": container.user} if container.user else {})
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
     spans = json.dumps(task_ports(Plan((node,))).spans)
     return settings | {

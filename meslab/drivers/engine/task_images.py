@@ -5,7 +5,7 @@ import io
 import json
 import secrets
 import tarfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -42,10 +42,10 @@ tar -cf "$1.tar" -C "$1" .; mv "$1.tar" "$2.tar"
 
 class ImageLoader:
     def __init__(
-        self, engine: Engine, container: str, agents: Mapping[str, str], reporter: Reporter
+        self, engine: Engine, container: str, agents: Sequence[Endpoint], reporter: Reporter
     ) -> None:
-        # `container` belongs to any running agent. `agents` has the URLs of the agents that cache
-        # images for MESOS containers. An agent's Docker engine notices a new image by itself.
+        # `container` belongs to any running agent. `agents` comes from `caching_agents`.
+        # An agent's Docker engine notices a new image by itself.
         self._engine, self._container = engine, container
         self._agents, self._reporter = agents, reporter
         self._run = partial(output_of, engine, container)
@@ -120,10 +120,10 @@ class ImageLoader:
         self._engine.api.put_archive(self._container, _STAGING, layout)
         paths = [f"{IMAGES_FOLDER}/{each}" for each in _spellings(name)]
         if self._run(_PACK, _STAGING, _path(name), *paths[1:]):
-            for agent, url in self._agents.items():
-                with closing(Endpoint(agent, url, _UNPACK_TIMEOUT)) as endpoint:
+            for agent in self._agents:
+                with closing(agent):
                     for spelling in _spellings(name):
-                        _refresh_cache(endpoint, spelling)
+                        _refresh_cache(agent, spelling)
         self._run('printf %s "$2" > "$1.id"', _path(name), f"{image_id} {digest}")
         return digest
 
@@ -141,6 +141,14 @@ def agents_to_load(plan: Plan, alive: Collection[str]) -> tuple[PlannedNode, ...
     if not (agents := [node for node in capable if node.name in alive]):
         raise MeslabError("No agent that can run images is running.", "See `meslab status`.")
     return tuple(agents)
+
+
+def caching_agents(plan: Plan, url: Callable[[tuple[str, int]], str]) -> list[Endpoint]:
+    """Returns a client for each agent that caches images for MESOS containers."""
+    return [
+        Endpoint(node.name, url(node.address), _UNPACK_TIMEOUT, login=node.login)
+        for node in plan.agents_for_images
+    ]
 
 
 def _id_on(engine: Engine, name: str) -> str:

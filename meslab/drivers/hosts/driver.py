@@ -19,7 +19,7 @@ from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.nodes import NodeContainers
 from meslab.drivers.engine.streams import execute, output_of
 from meslab.drivers.engine.task_command import folders_of, task_command_on_host
-from meslab.drivers.engine.task_images import agents_to_load
+from meslab.drivers.engine.task_images import agents_to_load, caching_agents
 from meslab.drivers.hosts.engines import Engines
 from meslab.drivers.hosts.folder_copies import FolderCopies
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost, recorded_clusters
@@ -149,7 +149,7 @@ class HostedDriver(Driver, RemoteHosts):
 
         def on(host: str) -> dict[str, str]:
             on_host = Plan(tuple(node for node in nodes if node.host == host))
-            agents = {node.name: self.url(node.address) for node in on_host.agents_for_images}
+            agents = caching_agents(on_host, self.url)
             login, container = self._hosts[host].login, self._labels.name(on_host.nodes[0].name)
             with self._engines.of(host) as engine:
                 return load_on_host(login, engine, container, agents, image, self.reporter)

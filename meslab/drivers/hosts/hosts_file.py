@@ -37,6 +37,8 @@ class HostsRecord:
     applied: str = ""
     """A digest of the plan, once the playbook has installed it."""
     cloud: Json = field(default_factory=dict)
+    auth: bool = False
+    """Whether the tunnels to the daemons are for this user alone."""
 
 
 class HostsFile:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meslab.base.errors import DeclinedError, DriverDownError, InputError, MeslabError
+from meslab.base.files import write_private
 from meslab.base.parallel import parallel_map
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
@@ -129,10 +130,10 @@ class InstallingDriver(HostedDriver):
         self._ask_permission(found)
         hosts = [_known_host(login, each, plan.on(login.name)) for login, each in found.items()]
         images = self._images_in_use() if self._record.applied else {}
-        record = replace(self._record, hosts=hosts, applied="")
+        record = replace(self._record, hosts=hosts, applied="", auth=bool(plan.login))
         self._hosts_file.write(record)
         file = self._hosts_file.folder / "inventory.yaml"
-        file.write_text(self._inventory(spec, plan, images), encoding="utf-8")
+        write_private(file, self._inventory(spec, plan, images).encode())
         set_up(file, [login.name for login in found], self._sudo.passwords, self.reporter)
         self._hosts_file.write(replace(record, applied=_digest(plan)))
         if self._may_join_docker:

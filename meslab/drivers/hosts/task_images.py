@@ -1,7 +1,7 @@
 """Gets a task's image to a host: from its registry if possible, and else from this machine."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
+from meslab.clients.endpoint import Endpoint
 from meslab.drivers.engine.connection import Engine, chosen_engine
 from meslab.drivers.engine.pull import PullError, find_image, find_or_pull
 from meslab.drivers.engine.task_images import ImageLoader
@@ -20,7 +21,7 @@ def load_on_host(
     login: Login,
     engine: Engine,
     container: str,
-    agents: Mapping[str, str],
+    agents: Sequence[Endpoint],
     image: str | Path,
     reporter: Reporter,
 ) -> dict[str, str]:

@@ -23,6 +23,7 @@ from paramiko import Channel, SSHException
 from meslab.base.accept_loop import AcceptLoop
 from meslab.base.errors import DriverDownError, MeslabError
 from meslab.base.files import replacing
+from meslab.base.peer_user import for_own_user
 from meslab.drivers.hosts.connection import CONNECTION_ERRORS, Connection
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost
 from meslab.drivers.hosts.login import docker_script
@@ -68,8 +69,9 @@ def _listen(loop: AcceptLoop, record: HostsRecord, folder: str) -> None:
         loop.listen(f"{folder}/{index}", forwarder.forward_to_engine)
         loop.listen(f"{folder}/{SESSION}{index}", forwarder.forward_to_command)
         for port in forwarder.host.ports:
+            forward = partial(forwarder.forward_to_port, port)
             try:
-                loop.listen((LOOPBACK, port), partial(forwarder.forward_to_port, port))
+                loop.listen((LOOPBACK, port), for_own_user(forward) if record.auth else forward)
             except OSError as error:
                 raise MeslabError(
                     f"The tunnel to {forwarder.host.login.name} cannot listen on the port {port} "

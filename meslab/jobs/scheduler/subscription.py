@@ -53,6 +53,8 @@ class Subscription:
         self._accepted_roles: list[str] = []
         self._is_closed = False
         self._info: Json = _INFO | ({"id": {"value": framework_id}} if framework_id else {})
+        if login := settings.plan.login:  # or UPDATE_FRAMEWORK would seem to change the principal
+            self._info["principal"] = login.principal
         self.roles: set[str] = set()
         self.known_agents: set[str] = set()
         """The ids of the agents that the framework knows. An offer of another has them read."""

@@ -150,10 +150,11 @@ class TaskTracker:
     ) -> None:
         """Calls `ask` in a thread, and `then` in the loop, with None if the agent is silent."""
         host, port = address
-        url = Settings(**self._table.variables["settings"]).url((str(host), int(str(port))))
+        settings = Settings(**self._table.variables["settings"])
+        url = settings.url((str(host), int(str(port))))
 
         def work() -> _T:
-            with closing(Endpoint("the agent", url)) as agent:
+            with closing(Endpoint("the agent", url, login=settings.plan.login)) as agent:
                 return ask(agent)
 
         self._loop.in_thread(work, then)

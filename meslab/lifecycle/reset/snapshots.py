@@ -76,7 +76,8 @@ def read_all(record: Record, driver: Driver, original: Plan) -> Snapshot:
             snapshot += Snapshot({HIDDEN_FRAMEWORK: hidden_frameworks(plan, master)})
             snapshot += _agents(plan, master) + read_maintenance(master)
         if plan.marathon and plan.marathon.name in reachable:
-            with closing(Marathon(driver.url(plan.marathon.address), TIMEOUT)) as marathon:
+            url = driver.url(plan.marathon.address)
+            with closing(Marathon(url, TIMEOUT, login=plan.login)) as marathon:
                 snapshot.update(_services(marathon.send("GET", _TREE)))
     return snapshot
 

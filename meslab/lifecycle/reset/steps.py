@@ -41,7 +41,8 @@ def undo(
     if not may_wipe or not isinstance(faults.driver, Resizable):
         raise MeslabError(
             f"The master's ACLs {obstacle}.",
-            "meslab's requests have no principal. Allow them for the principals of type ANY, "
+            "meslab's requests have the principal 'meslab' with `auth`, and otherwise none. "
+            "Allow them for the principals of type ANY, "
             "or run `meslab down` and `meslab up`.",
         )
     nodes.wipe(reset, faults.driver, f"the master's ACLs {obstacle}")
@@ -67,7 +68,7 @@ def _without_marathon(now: Snapshot, faults: Faults) -> Snapshot:
     node = faults.record.plan.marathon
     if not node or not any(each.kind == "framework" or each == HIDDEN_FRAMEWORK for each in now):
         return now
-    with closing(Marathon(faults.driver.url(node.address), TIMEOUT)) as marathon:
+    with closing(Marathon(faults.driver.url(node.address), TIMEOUT, login=node.login)) as marathon:
         if not (framework_id := marathon.framework_id()):
             raise MeslabError("Marathon has lost its subscription.", "Run `meslab reset` again.")
     entry = Entry("framework", framework_id)

@@ -94,6 +94,10 @@ class Library:
         self.load_flags(virtual_base(flags, 1), arguments, prefix="MESOS_CONTAINERIZER_")
         return self.call(f"{kind}7executeEv", command)
 
+    def replace_import(self, slot: int, function: int) -> None:
+        """Makes the library call `function` for the import whose address it keeps at `slot`."""
+        words([function], pointer_at(self._handle) + slot)
+
     def do_without_curl(self) -> None:
         """Makes curl fail to initialise, which Mesos handles, instead of being a null pointer."""
         base = pointer_at(self._handle)  # the first field of the loader's link_map

@@ -7,7 +7,9 @@ import uuid
 from contextlib import closing, suppress
 
 from meslab.base import recordio
+from meslab.base.login import LOGIN_FILE, Login, headers_for
 from meslab.base.recordio import Json
+from meslab.drivers.embedded.runtime import NODE_VARIABLE
 
 _RETRY_PAUSE = 0.2
 
@@ -85,7 +87,7 @@ class Container:
         self, connection: http.client.HTTPConnection, kind: str, fields: Json
     ) -> http.client.HTTPResponse:
         call = {"type": kind, kind.lower(): {"container_id": self.id} | fields}
-        connection.request("POST", "/api/v1", recordio.encode(call), recordio.HEADERS)
+        connection.request("POST", "/api/v1", recordio.encode(call), recordio.HEADERS | _login())
         response = connection.getresponse()
         if response.status < 300:
             return response
@@ -94,3 +96,11 @@ class Container:
         if response.status == 503 or (response.status == 404 and not body):
             raise AgentAwayError
         raise RefusedError(body or f"The agent answered {kind} with '{response.reason}'")
+
+
+def _login() -> dict[str, str]:
+    """Returns the headers that the agent of a cluster with `auth` asks for."""
+    folder = os.environ.get(NODE_VARIABLE, "/opt/meslab")  # the latter in the tests' base image
+    with suppress(FileNotFoundError), open(f"{folder}/flags/{LOGIN_FILE}") as file:
+        return headers_for(Login.parse(file.read()))
+    return {}

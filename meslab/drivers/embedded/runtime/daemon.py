@@ -30,7 +30,12 @@ def run(mesos: Library, role: str, flags: dict[str, str]) -> None:
     os.environ["LIBPROCESS_IP"] = flags.pop("ip")
     os.environ["LIBPROCESS_PORT"] = flags.pop("port")
     name = "master" if role == "master" else "slave(1)"
-    mesos.call(f"_ZN7process10initializeE{_OPTIONAL_STRING}S9_S9_", some(name), none(), none())
+    if flags.get("authenticate_http_readwrite") == "true" and NODE_VARIABLE in os.environ:
+        from meslab.drivers.embedded.runtime.own_user import refuse_other_users
+
+        refuse_other_users(mesos)
+    realms = (some(f"mesos-{role}-{kind}") for kind in ("readwrite", "readonly"))
+    mesos.call(f"_ZN7process10initializeE{_OPTIONAL_STRING}S9_S9_", some(name), *realms)
     _spawn(mesos, mesos.make("_ZN5mesos8internal14VersionProcessC1Ev"))  # serves /version
     actor = _start_master(mesos, flags) if role == "master" else _start_agent(mesos, name, flags)
     mesos.call("_ZN7process4waitERKNS_4UPIDERK8Duration", actor, abi.words([abi.FOREVER]))
@@ -82,7 +87,7 @@ def _start_agent(mesos: Library, name: str, values: dict[str, str]) -> int:
         flags,
         detector,
         containerizer,
-        mesos.make(files, none(), none()),
+        mesos.make(files, some("mesos-agent-readonly"), none()),
         collector,
         mesos.make(f"{_SLAVE}23TaskStatusUpdateManagerC1ERKNS1_5FlagsE", flags),
         mesos.make_or_exit(f"_ZN5mesos5slave17ResourceEstimator6createE{_OPTIONAL_STRING}", none()),
