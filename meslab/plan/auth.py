@@ -35,8 +35,17 @@ _USE_AUTH = "Take the flag out of the spec, and set `auth` to true or to a list 
 # compare that name with the address from which the message came.
 _CHECK_SENDERS = {"LIBPROCESS_REQUIRE_PEER_ADDRESS_IP_MATCH": "true"}
 # Marathon reads these from no file, and every user can read a command line.
-_SECRET_VARIABLES = ("MARATHON_ZK", "MARATHON_HTTP_CREDENTIALS")
+_SECRET_VARIABLES = ("MARATHON_ZK", "MARATHON_MASTER", "MARATHON_HTTP_CREDENTIALS")
 _HIDDEN = "(hidden)"
+# Marathon logs all its flags as it starts. This gives its usual log, less that one value.
+_MESSAGE = "%replace(%message){'- http_credentials .*', '- http_credentials'}"
+_LOGBACK = rf"""<configuration>
+  <appender name="stdout" class="ch.qos.logback.core.ConsoleAppender"><encoder><pattern>
+    [%date] %-5level {_MESSAGE} \(%logger:%thread\)%n
+  </pattern></encoder></appender>
+  <root level="INFO"><appender-ref ref="stdout"/></root>
+</configuration>
+"""
 
 
 def with_auth(plan: Plan, spec: Spec, secret: str) -> Plan:
@@ -77,9 +86,6 @@ def _with_auth(node: PlannedNode, login: Login, logins: dict[str, str]) -> Plann
     listed = json.dumps({"credentials": credentials}, ensure_ascii=False)
     if node.role == "master":
         flags |= {"credentials": listed, "http_framework_authenticators": "basic"}
-        if "zk" in flags:
-            secrets[f"{folder}/zk"] = _zookeeper_url(flags["zk"], login)
-            flags["zk"] = f"{FILE_SCHEME}{folder}/zk"
     elif node.role == "agent":
         defaults = CREDENTIAL_DEFAULTS | {"credential": json.dumps(credentials[0])}
         flags |= {"http_credentials": listed} | defaults | node.flags
@@ -87,18 +93,23 @@ def _with_auth(node: PlannedNode, login: Login, logins: dict[str, str]) -> Plann
         principal = flags.setdefault(_MARATHON_PRINCIPAL, "marathon")
         if not flags.keys() & _MARATHON_SECRETS:
             flags[_MARATHON_SECRETS[0]] = logins[principal]
-        values = _zookeeper_url(flags.pop("zk"), login), login.text
-        variables = dict(zip(_SECRET_VARIABLES, values, strict=True))
+        variables["MARATHON_HTTP_CREDENTIALS"] = login.text
+        secrets[f"{folder}/logback.xml"] = _LOGBACK
+        java = container.environment["JAVA_OPTS"] if container else ""
+        variables["JAVA_OPTS"] = f"{java} -Dlogback.configurationFile={folder}/logback.xml"
         # The image's user is nobody, and the host's nobody could read that user's processes.
         container = container and replace(container, user="0")
+    # Even a node that only reads logs in. The first to come makes the znode, and sets its ACL.
+    for name in (each for each in ("zk", "master") if flags.get(each, "").startswith("zk://")):
+        url = flags.pop(name).replace("zk://", f"zk://{login.text}@", 1)
+        if node.role == "marathon":
+            variables[f"MARATHON_{name.upper()}"] = url
+        else:
+            flags[name], secrets[f"{folder}/{name}"] = f"{FILE_SCHEME}{folder}/{name}", url
     if container:
         variables |= _CHECK_SENDERS if not node.host else {}  # a host's users share its address
         container = replace(container, environment=container.environment | variables)
     return replace(node, flags=flags, container=container, secrets=secrets)
-
-
-def _zookeeper_url(url: str, login: Login) -> str:
-    return url.replace("zk://", f"zk://{login.text}@", 1)
 
 
 def _check_with_auth(node: PlannedNode) -> None:

@@ -103,7 +103,8 @@ def _config_name(node: PlannedNode, path: str) -> str:
 def _dependencies(plan: Plan, node: PlannedNode) -> list[str]:
     # Mesos resolves a name only once, and the engine's DNS knows only nodes that have started.
     text = " ".join(node.flags.get(name, "") for name in ("master", "zk"))
-    text += (node.secrets or {}).get(f"{FLAGS_FOLDER}/zk", "")  # where `auth` moves that flag
+    for name in "master", "zk":  # where `auth` moves those flags
+        text += (node.secrets or {}).get(f"{FLAGS_FOLDER}/{name}", "")
     text += container_of(node).environment.get("MARATHON_ZK", "")
     return [each.name for each in plan.nodes if "{}:{}".format(*each.address) in text]
 

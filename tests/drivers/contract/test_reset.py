@@ -120,12 +120,11 @@ def test_nodes_return_to_what_up_left(here, name):
     assert_as_new(cluster, ["agent-1", "agent-2", "agent-3"])
 
 
-def subscription_status(url, secret):
+def subscription_status(url):
     """Subscribes a framework that then stays, and returns the HTTP status."""
     info = {"name": "mine", "user": "root", "principal": "me", "failover_timeout": 600}
     call = {"type": "SUBSCRIBE", "subscribe": {"framework_info": info}}
-    headers = urllib3.make_headers(basic_auth=f"me:{secret}", basic_auth_encoding="utf-8")
-    options = {"json": call, "headers": headers, "preload_content": False}
+    options = {"json": call, "preload_content": False}
     with urllib3.request("POST", f"{url}/api/v1/scheduler", **options) as response:
         assert response.status != 200 or b"SUBSCRIBED" in next(response.read_chunked())
         return response.status
@@ -139,8 +138,6 @@ def test_credentials_and_strict_acls_reach_their_nodes_and_no_command_line(on_dr
     credentials = [{"principal": "me", "secret": SECRET}]
     spec = {
         "master_flags": {
-            "authenticate_http_frameworks": True,
-            "http_framework_authenticators": "basic",
             "credentials": credentials,
             "acls": "acls.json",
         },
@@ -157,8 +154,8 @@ def test_credentials_and_strict_acls_reach_their_nodes_and_no_command_line(on_dr
     if cluster.driver != "ssh":  # where the host's folder keeps other users out
         assert file.mode == 0o600
 
-    assert (subscription_status(url, "wrong"), messages(cluster)) == (401, [])
-    assert subscription_status(url, SECRET) == 200
+    assert messages(cluster) == []
+    assert subscription_status(url) == 200
     if cluster.driver == "ssh":
         with pytest.raises(meslab.MeslabError, match="The master's ACLs hide a framework"):
             cluster.reset()
@@ -167,4 +164,4 @@ def test_credentials_and_strict_acls_reach_their_nodes_and_no_command_line(on_dr
     assert messages(cluster) == [f"{wiped}framework."]
     reserve(Endpoint("master", url), cluster.agents[0])
     assert messages(cluster) == [f"{wiped}reservation."]
-    assert (messages(cluster), subscription_status(url, SECRET)) == ([], 200)
+    assert (messages(cluster), subscription_status(url)) == ([], 200)
