@@ -81,6 +81,8 @@ def test_the_option_keeps_the_files_principals_and_a_change_shows_no_secret():
         ({"auth": True, "master_flags": {"credentials": [MINE]}}, "under `auth` instead"),
         ({"auth": True, "master_flags": {"authenticate_agents": False}}, "`auth` sets"),
         ({"master_flags": {"authenticate_http_frameworks": True}}, "lock meslab out.*`auth`"),
+        ({"master_flags": {"authenticate_http": True}}, "lock meslab out.*`auth`"),
+        ({"marathon_flags": {"http_credentials": "a:b"}}, "lock meslab out.*`auth`"),
         ({"agents": {"flags": {"authenticate_http_readonly": 1}}}, "lock meslab out.*`auth`"),
         ({"master_flags": {"authenticate_agents": True}}, "lock out agent-1.*`auth`"),
         ({"master_flags": {"authenticate_frameworks": True}}, "lock out marathon.*`auth`"),

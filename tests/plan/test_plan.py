@@ -122,7 +122,6 @@ def test_unnamed_groups_get_names_that_are_not_taken():
         ({"agents": {"flags": {"port": 1}}}, "'port' itself"),
         ({"agents": {"flags": {"resources": "cpus:1"}}}, "own key"),
         ({"master_flags": {"ip": "0.0.0.0"}}, "'ip' itself"),
-        ({"master_flags": {"authenticate_http": True}}, "lock meslab out"),
     ],
 )
 def test_what_cannot_be_is_refused(spec, message):

@@ -62,7 +62,7 @@ def test_the_users_features_are_added_and_switches_take_marathons_form():
     ("spec", "message"),
     [
         ({"marathon_flags": {"http_port": 80}}, "itself"),
-        ({"marathon_flags": {"http_credentials": "a:b"}}, "lock meslab out"),
+        ({"marathon_flags": {"disable_http": True}}, "lock meslab out"),
         ({"master_flags": {"zk": "zk://a/b"}}, "--masters 3"),
         ({"masters": 3, "agents": {"name": "master"}}, "cannot be named"),
     ],

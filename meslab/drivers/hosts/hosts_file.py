@@ -37,8 +37,6 @@ class HostsRecord:
     applied: str = ""
     """A digest of the plan, once the playbook has installed it."""
     cloud: Json = field(default_factory=dict)
-    auth: bool = False
-    """Whether the tunnels to the daemons are for this user alone."""
 
 
 class HostsFile:
@@ -48,6 +46,8 @@ class HostsFile:
         self.cluster = cluster
         self.folder = _root() / cluster
         self._file = self.folder / _FILE
+        self.auth_marker = self.folder / "auth"
+        """An empty file, which says that the tunnels to the daemons are for this user alone."""
 
     def read(self) -> HostsRecord | None:
         """Returns the record, or None if the file is missing or damaged."""

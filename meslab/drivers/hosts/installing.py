@@ -130,8 +130,10 @@ class InstallingDriver(HostedDriver):
         self._ask_permission(found)
         hosts = [_known_host(login, each, plan.on(login.name)) for login, each in found.items()]
         images = self._images_in_use() if self._record.applied else {}
-        record = replace(self._record, hosts=hosts, applied="", auth=bool(plan.login))
+        record = replace(self._record, hosts=hosts, applied="")
         self._hosts_file.write(record)
+        if plan.login:
+            self._hosts_file.auth_marker.touch()
         file = self._hosts_file.folder / "inventory.yaml"
         write_private(file, self._inventory(spec, plan, images).encode())
         set_up(file, [login.name for login in found], self._sudo.passwords, self.reporter)

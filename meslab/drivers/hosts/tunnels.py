@@ -50,7 +50,7 @@ def _main(tunnels: TunnelProcess) -> None:
         loop = cleanup.enter_context(closing(AcceptLoop()))
         loop.listen(f"{folder}/{CONTROL}", partial(_answer_control, loop, record))
         try:
-            _listen(loop, record, folder)
+            _listen(loop, record, folder, tunnels.hosts_file.auth_marker.exists())
         except MeslabError as error:
             _write_status(tunnels, {"cause": error.cause, "fix": error.fix})
             return
@@ -63,7 +63,7 @@ def _write_status(tunnels: TunnelProcess, status: dict[str, str]) -> None:
         partial_file.write_text(json.dumps(status))
 
 
-def _listen(loop: AcceptLoop, record: HostsRecord, folder: str) -> None:
+def _listen(loop: AcceptLoop, record: HostsRecord, folder: str, has_auth: bool) -> None:
     forwarders = [HostForwarder(host) for host in record.hosts]
     for index, forwarder in enumerate(forwarders):
         loop.listen(f"{folder}/{index}", forwarder.forward_to_engine)
@@ -71,7 +71,7 @@ def _listen(loop: AcceptLoop, record: HostsRecord, folder: str) -> None:
         for port in forwarder.host.ports:
             forward = partial(forwarder.forward_to_port, port)
             try:
-                loop.listen((LOOPBACK, port), for_own_user(forward) if record.auth else forward)
+                loop.listen((LOOPBACK, port), for_own_user(forward) if has_auth else forward)
             except OSError as error:
                 raise MeslabError(
                     f"The tunnel to {forwarder.host.login.name} cannot listen on the port {port} "
