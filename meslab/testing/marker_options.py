@@ -180,6 +180,8 @@ def _includes(has: Any, wanted: Any) -> bool:
         return _includes(has.model_dump(), wanted.model_dump(exclude_unset=True))
     if isinstance(wanted, dict):
         return bool(wanted.items() <= has.items())
+    if isinstance(wanted, bool) or isinstance(has, bool):  # `auth` may be a list or a boolean
+        return bool(has) is wanted
     return all(each in has for each in wanted) if isinstance(wanted, list) else bool(has == wanted)
 
 
