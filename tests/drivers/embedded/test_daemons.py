@@ -13,6 +13,7 @@ import meslab
 from meslab.drivers.embedded.flags import SUPPORTED
 from meslab.drivers.embedded.library import library_path
 from meslab.drivers.loopback import is_free
+from meslab.lifecycle.auth import AUTH_ADVICE, has_other_login_users
 from tests.support import recorded
 from tests.support.cli import finish, meslab_cli, meslab_json, spawn
 from tests.support.nodes import daemon
@@ -83,7 +84,7 @@ def test_agents_can_authenticate(start, tmp_path):
         ("master_flags: {log_dir: /tmp}", "'log_dir' would have no effect"),
         ("master_flags: {offer_timout: 1secs}", "Did you mean 'offer_timeout'"),
         ("master_flags: {port: 6000}", "'port'"),
-        ("agents: {flags: {modules: x}}", "'modules' would have no effect"),
+        ("agents: {flags: {modules: {libraries: []}}}", "'modules' would have no effect"),
         ("agents: {flags: {isolation: 'posix/cpu,gpu/nvidia'}}", "'gpu/nvidia'"),
         ("agents: {flags: {containerizers: 'docker,mesos'}}", "containerizer"),
     ],
@@ -95,7 +96,8 @@ def test_a_flag_that_would_be_ignored_is_refused(name, spec, message):
 
 def test_up_says_what_this_driver_lacks(embedded, name):
     result = meslab_cli("up", "--name", name, "--agents", 1)
-    why, lacks, remedy = result.stderr.splitlines()
+    why, lacks, remedy, *advice = result.stderr.splitlines()
+    assert advice == [AUTH_ADVICE] * has_other_login_users()
     assert "embedded" in why
     assert "no Marathon and no fencing" in lacks
     assert "docker" in remedy
