@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from meslab.base.errors import DeclinedError, InputError, MeslabError
+from meslab.base.files import write_private
 from meslab.base.parallel import parallel_map
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
@@ -136,8 +137,10 @@ class InstallingDriver(HostedDriver):
         inventory = self._inventory(spec, plan, keep_running_nodes=bool(self._record.applied))
         record = replace(self._record, hosts=hosts, applied="")
         self._hosts_file.write(record)
+        if plan.login:
+            self._hosts_file.auth_marker.touch()
         file = self._hosts_file.folder / "inventory.yaml"
-        file.write_text(inventory, encoding="utf-8")
+        write_private(file, inventory.encode())
         set_up(file, list(found), self._sudo.passwords, self.reporter)
         self._hosts_file.write(replace(record, applied=_digest(plan)))
         if self._may_join_docker:
