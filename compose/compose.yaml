@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:ebaeaba5e0619783
+    image: meslab-node:00da70a8980478f7
     pull_policy: never
     command:
     - master
@@ -43,7 +43,7 @@ services:
     ports:
     - 127.0.0.1:5050:5050
   agent-1:
-    image: meslab-node:ebaeaba5e0619783
+    image: meslab-node:00da70a8980478f7
     pull_policy: never
     command:
     - agent
@@ -114,7 +114,7 @@ services:
     - 127.0.0.1:5051:5051
     - 127.0.0.1:31000-31099:31000-31099
   agent-2:
-    image: meslab-node:ebaeaba5e0619783
+    image: meslab-node:00da70a8980478f7
     pull_policy: never
     command:
     - agent
@@ -185,7 +185,7 @@ services:
     - 127.0.0.1:5052:5052
     - 127.0.0.1:31100-31199:31100-31199
   zookeeper:
-    image: meslab-node:ebaeaba5e0619783
+    image: meslab-node:00da70a8980478f7
     pull_policy: never
     command:
     - zookeeper

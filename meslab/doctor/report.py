@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from meslab.doctor.checks import backends, capacity, cluster, dry_run, gpus
+from meslab.doctor.checks import backends, capacity, cluster, dry_run, firewall, gpus
 from meslab.doctor.checks.verdict import Verdict
 from meslab.doctor.facts import Facts
 from meslab.verify.result import CheckResult
@@ -38,6 +38,7 @@ CHECKS: Checks = {
     "held-offers": cluster.held_offers,
     "hostnames": cluster.hostnames,
     "web-pages": cluster.web_pages,
+    "firewall": firewall.firewall,
 }
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 from meslab.base.errors import MeslabError
+from meslab.base.login import Login
 from meslab.clients.master import QUEUE_FRAMEWORK
 from meslab.clients.offer_holders import HOLD_SECONDS, OfferHolder
 from meslab.doctor.facts import ClusterView, Facts
@@ -15,7 +16,7 @@ from meslab.doctor.gather.host import NvidiaSmi, read_engine, read_lima, read_ma
 from meslab.doctor.gather.timed_call import TimedCall, as_meslab_error
 from meslab.doctor.gather.worker import WorkerProcess
 from meslab.drivers.interface import Driver
-from meslab.drivers.optional import Billed, CloudAccount
+from meslab.drivers.optional import Billed, CloudAccount, RemoteHosts
 from meslab.drivers.registry import driver_class, open_as
 from meslab.spec.drivers import REMOTE_DRIVERS
 from meslab.spec.model import Spec
@@ -45,10 +46,14 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     planning = TimedCall("The driver", call, seconds)
     aws = TimedCall("AWS", partial(_read_aws, spec), seconds) if spec.driver == "ec2" else None
     cluster = _ask_cluster(record, driver, max_wait) if record and driver else None
+    firewalls = None
+    if record and isinstance(driver, RemoteHosts):
+        firewalls = TimedCall("A host's firewall", partial(driver.firewalls, record.plan), seconds)
     facts = Facts(spec) if remote else gather_local(spec, seconds)
     problem = hostname_problem(record.plan) if record else None
     view = cluster.answer() if cluster else state_error
-    holders = _ask_for_holders(view, seconds) if isinstance(view, ClusterView) else None
+    login = record.plan.login if record else None
+    holders = _ask_for_holders(view, login, seconds) if isinstance(view, ClusterView) else None
     return replace(
         facts,
         dry_run=planning.answer(),
@@ -56,6 +61,7 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
         aws=_answer(aws),
         offer_holders=_answer(holders),
         hostname_problem=problem,
+        firewalls=_answer(firewalls),
     )
 
 
@@ -93,10 +99,12 @@ def _ask_cluster(record: Record, driver: Driver, max_wait: float | None) -> Time
     return TimedCall(f"The cluster {record.name!r}", read, seconds)
 
 
-def _ask_for_holders(view: ClusterView, seconds: float) -> TimedCall[list[OfferHolder]] | None:
+def _ask_for_holders(
+    view: ClusterView, login: Login | None, seconds: float
+) -> TimedCall[list[OfferHolder]] | None:
     if not any(each.has_offers and each.name != QUEUE_FRAMEWORK for each in view.frameworks):
         return None
-    read = partial(read_offer_holders, view.status.master_url)
+    read = partial(read_offer_holders, view.status.master_url, login)
     return TimedCall("The master", read, HOLD_SECONDS + seconds)
 
 

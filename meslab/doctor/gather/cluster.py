@@ -4,6 +4,7 @@ from contextlib import closing
 from functools import partial
 
 from meslab.base.errors import MeslabError
+from meslab.base.login import Login
 from meslab.base.recordio import Json
 from meslab.clients.endpoint import Endpoint
 from meslab.clients.leader import Leader
@@ -24,7 +25,9 @@ def read_cluster(record: Record, driver: Driver, seconds_for_agents: float) -> C
     if record.faults:
         return ClusterView(status, {}, faults=dict(record.faults))
     calls = {
-        agent.name: TimedCall("The agent", partial(_agent_flags, agent), seconds_for_agents)
+        agent.name: TimedCall(
+            "The agent", partial(_agent_flags, agent, plan.login), seconds_for_agents
+        )
         for agent in status.agents
         if agent.state != "stopped"
     }
@@ -47,8 +50,8 @@ def read_cluster(record: Record, driver: Driver, seconds_for_agents: float) -> C
     )
 
 
-def read_offer_holders(master_url: str) -> list[OfferHolder]:
-    with closing(Endpoint("master", master_url)) as master:
+def read_offer_holders(master_url: str, login: Login | None) -> list[OfferHolder]:
+    with closing(Endpoint("master", master_url, login=login)) as master:
         return offer_holders(master)
 
 
@@ -68,8 +71,8 @@ def _guarded(status: Status, seconds: float) -> dict[str, bool]:
     return {name: each for name, each in answers.items() if not isinstance(each, MeslabError)}
 
 
-def _agent_flags(agent: AgentStatus) -> dict[str, str]:
-    with closing(Endpoint(agent.name, agent.url)) as endpoint:
+def _agent_flags(agent: AgentStatus, login: Login | None) -> dict[str, str]:
+    with closing(Endpoint(agent.name, agent.url, login=login)) as endpoint:
         return _flags(endpoint)
 
 

@@ -82,6 +82,7 @@ class Executor:
         self._task, self._base_status = task, task_info.first_status(task)
         self._update("TASK_STARTING")
         self._environment |= commands.variables(task["command"].get("environment"))
+        self._environment |= commands.variables_in_data(task)
         self._environment["MESOS_ALLOCATION_ROLE"] = task_info.role(task)
         try:
             command = self._command(task, self._environment)
