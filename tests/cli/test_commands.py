@@ -33,6 +33,7 @@ def test_render_spec_fills_in_defaults_and_is_a_spec_itself():
         "agents": [group | {"gpu_devices": [], "attributes": "a:b;c:d", "flags": {}} | extras],
         **{"master_flags": {}, "marathon_flags": {}, "mounts": [], "quick_faults": False},
         "ip_hostnames": False,
+        "allowed_hosts": [],
         "auth": False,
         "images": {"base": None, "marathon": None, "spark": None},
     }

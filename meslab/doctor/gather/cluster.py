@@ -63,7 +63,7 @@ def _guarded(status: Status, seconds: float) -> dict[str, bool]:
         urls["marathon"] = status.marathon_url
 
     def ask(name: str) -> bool:
-        with closing(Endpoint(name, urls[name])) as endpoint:
+        with closing(Endpoint(name, urls[name], login=None)) as endpoint:
             return endpoint.refuses_host("meslab-doctor.invalid")
 
     calls = {name: TimedCall(name, partial(ask, name), seconds) for name in urls}
