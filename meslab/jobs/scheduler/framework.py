@@ -100,7 +100,8 @@ class Framework:
         table = self._table
         table.has_changed = self._has_new_offers = False
         waiting = offers.allocate(self._agents, self._on_turn)
-        revive, table.has_changed = revive or table.has_changed, False
+        # A job that has just got its turn may fit in an offer that was declined before.
+        revive, table.has_changed = revive or bool(set(waiting) - set(self._waiting)), False
         self._set_waiting(waiting)
         if not table.commit():
             offers.cancel_launches()

@@ -84,6 +84,7 @@ class OfferBook:
                 launch = {"type": "LAUNCH", "launch": {"task_infos": [i for _, i in launches]}}
                 on_refused = partial(self._tracker.on_refused, [task for task, _ in launches])
                 accept(on_refused, offer_ids=ids, operations=[launch], filters=_REFUSE)
+                revive |= key in self._held  # the rest of the offer is to be saved up
             elif key in self._held:
                 continue
             else:
