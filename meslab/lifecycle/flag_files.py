@@ -7,10 +7,9 @@ from functools import cache
 from typing import Any
 
 from meslab.base.errors import InputError, closest_match
-from meslab.drivers.engine.node_image import PUBLISHED_BASE
 from meslab.plan.flag_files import files_named_by, with_flag_files
 from meslab.plan.model import Plan, PlannedNode
-from meslab.plan.services import PUBLISHED_MARATHON
+from meslab.plan.services import PUBLISHED_BASE, PUBLISHED_MARATHON
 from meslab.spec.flag_values import JSON_FLAGS, is_inline_json
 from meslab.spec.values import Warn
 

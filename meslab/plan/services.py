@@ -11,6 +11,7 @@ from meslab.plan.model import Container, PlannedNode, hostname
 if TYPE_CHECKING:
     from meslab.spec.model import Spec
 
+PUBLISHED_BASE = "avhost/mesos-mini:v1.11.0-0.8.0"
 PUBLISHED_MARATHON = "mesosphere/marathon:v1.11.24"
 CALLBACK_PORT = "LIBPROCESS_PORT"
 

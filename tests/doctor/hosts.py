@@ -13,8 +13,8 @@ from meslab.drivers.embedded.driver import EmbeddedDriver
 from meslab.drivers.engine.capabilities import engine_capabilities
 from meslab.drivers.engine.connection import Engine
 from meslab.drivers.engine.gpu_detection import DetectedGpus, explain_missing_gpus
-from meslab.drivers.engine.node_image import PUBLISHED_BASE
 from meslab.drivers.nvidia_smi import read_cards
+from meslab.plan.services import PUBLISHED_BASE
 from meslab.spec.load import load_spec
 
 _REPORTS = yaml.safe_load((Path(__file__).parent.parent / "data/doctor/errors.yaml").read_text())

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from meslab.drivers.engine.node_image import PUBLISHED_BASE, compose_folder
+from meslab.drivers.engine.node_image import compose_folder
+from meslab.plan.services import PUBLISHED_BASE
 from tests.support.cli import meslab_cli
 
 DEFAULT_BASE = {"MESLAB_BASE_IMAGE": "", "MESLAB_MARATHON_IMAGE": ""}

@@ -5,8 +5,8 @@ import re
 from meslab.base.errors import MeslabError
 from meslab.doctor.checks.verdict import Verdict, no_engine, not_applicable, of_error, of_sentences
 from meslab.doctor.facts import EngineAbsentError, Facts, Machine, NoAnswerError
-from meslab.drivers.engine.node_image import PUBLISHED_BASE
 from meslab.drivers.optional import CloudAccount
+from meslab.plan.services import PUBLISHED_BASE
 from meslab.spec.model import Spec
 
 _OLDEST_DOCKER = (20, 10)

@@ -12,9 +12,9 @@ from meslab.base.reporter import Reporter
 from meslab.drivers.engine.build import build_image
 from meslab.drivers.engine.connection import Engine
 from meslab.drivers.engine.pull import find_image, find_or_pull
+from meslab.plan.services import PUBLISHED_BASE
 from meslab.spec.names import check_image
 
-PUBLISHED_BASE = "avhost/mesos-mini:v1.11.0-0.8.0"
 _PULL_FIX = (
     "Check the engine's network and proxy, or copy the image with `docker save` and `docker load`. "
     "'images: {base: IMAGE}' in the spec names another image with Mesos in it, "

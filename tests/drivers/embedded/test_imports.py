@@ -1,0 +1,15 @@
+"""What is not used costs nothing."""
+
+import re
+
+from tests.support.cli import meslab_cli
+
+UNUSED = {"ansible_runner", "boto3", "docker", "paramiko", "requests"}
+
+
+def test_commands_on_the_embedded_driver_load_no_other_drivers_library(embedded, name):
+    for command in ["up", "--driver", "embedded"], ["run", "true"], ["status"]:
+        words = command[0], "--name", name, *command[1:]
+        log = meslab_cli(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        loaded = set(re.findall(r"^import time:.*\| +(\w+)$", log, re.MULTILINE))
+        assert ("typer" in loaded, loaded & UNUSED) == (True, set())
