@@ -22,8 +22,8 @@ class PrivateCluster(Cluster):
     def __init__(self, record: Record, reporter: Reporter) -> None:
         super().__init__(record, reporter, created=True)
 
-    def end_with(self, pid: int) -> None:
-        """Has this child process ended with the cluster, if its parent is killed."""
+    def watch_command(self, pid: int) -> None:
+        """Tells the reaper to kill this child process too, if meslab is killed."""
         _reapers[self.name].watch_command(self.name, pid)
 
     def down(self) -> None:

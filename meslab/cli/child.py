@@ -66,7 +66,7 @@ def _cannot_run(program: str, number: int) -> NoReturn:
     elif shutil.which(program):
         error = MeslabError(f"The interpreter of {program} was not found.", "Check its #! line.")
     else:
-        fix = "Give its words apart. For shell code, write: meslab with -- sh -c 'CODE'"
+        fix = "Pass each argument separately. For shell code, write: meslab with -- sh -c 'CODE'"
         error = MeslabError(f"The command {program!r} was not found.", fix * (" " in program))
     error.exit_code = 127 if number == errno.ENOENT else 126
     raise error from None

@@ -54,7 +54,7 @@ def with_cluster(
     try:
         environment = _environment(cluster)
         say(f"The cluster {cluster.name!r} is running at {environment['MESOS_MASTER_URL']}.")
-        exit_code = run_child(command, environment, cluster.end_with)
+        exit_code = run_child(command, environment, cluster.watch_command)
     finally:
         is_removed = _remove(cluster)
     raise Exit(exit_code or int(not is_removed))
@@ -65,7 +65,8 @@ def _environment(cluster: "Cluster") -> dict[str, str]:
     from meslab.base.background import COMMAND_VARIABLE
 
     environment = dict(os.environ)
-    environment.pop("MARATHON_URL", None)  # which would be another cluster's
+    for variable in "MARATHON_URL", "MESOS_PRINCIPAL", "MESOS_SECRET":
+        environment.pop(variable, None)  # which would be another cluster's
     if environment.get("MESLAB_HOME"):  # a relative path fails in a test that runs elsewhere
         environment["MESLAB_HOME"] = str(home.state_folder())
     if not shutil.which("meslab"):  # as in a virtual environment that is not active

@@ -36,9 +36,9 @@ class SingleEngine(ABC):
 
 @dataclass(frozen=True)
 class FirewallStatus:
-    damage: str | None
+    rule_problem: str | None
     """What is wrong with a host's rules, or None if they are as meslab made them."""
-    shortfall: str | None
+    kernel_limitation: str | None
     """What the host's kernel keeps the rules from covering."""
     open_agents: list[str]
     """The agents that an earlier release started, whose executors the rules do not cover."""

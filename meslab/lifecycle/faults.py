@@ -55,16 +55,11 @@ class Faults:
             return
         self.agent_id(node)
         if not self.driver.restart_agent(node):
-            # On remote hosts, a stopped node starts again in its old container.
-            first, then = (
-                ("down", "up")
-                if node.host
-                else (f"node stop {node.name}", f"node start {node.name}")
-            )
             raise MeslabError(
                 f"{node.name} was started by an earlier meslab, whose agents cannot restart "
                 "without ending their tasks.",
-                f"Run `meslab {first}` and `meslab {then}` once, which ends the running tasks.",
+                f"Run `meslab node stop {node.name}` and `meslab node start {node.name}` once, "
+                "which ends the running tasks.",
             )
         wait_until_recovered(node, self.driver)
         self.wait_for_working_part([node])

@@ -88,7 +88,7 @@ def _with_auth(node: PlannedNode, login: Login, logins: dict[str, str]) -> Plann
         flags |= {"credentials": listed, "http_framework_authenticators": "basic"}
     elif node.role == "agent":
         defaults = CREDENTIAL_DEFAULTS | {"credential": json.dumps(credentials[0])}
-        flags |= {"http_credentials": listed} | defaults | node.flags
+        flags = defaults | flags | {"http_credentials": listed}
     else:
         principal = flags.setdefault(_MARATHON_PRINCIPAL, "marathon")
         if not flags.keys() & _MARATHON_SECRETS:
@@ -122,7 +122,7 @@ def _check_with_auth(node: PlannedNode) -> None:
             fix = "Take the flag or `auth` out of the spec."
         else:
             continue
-        raise InputError(f"`auth` sets the {node.role}'s flag {name!r} itself.", fix)
+        raise InputError(f"The {node.role}'s flag {name!r} conflicts with `auth`.", fix)
 
 
 def _check_without_auth(plan: Plan) -> None:

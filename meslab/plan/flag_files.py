@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from meslab.plan.model import PlannedNode
-from meslab.spec.flag_values import CREDENTIAL_FLAGS, is_inline_json, named_file, naming
+from meslab.spec.flag_values import CREDENTIAL_FLAGS, file_flag_value, is_inline_json, named_file
 
 FLAGS_FOLDER = "/opt/meslab/flags"
 _SECRET_JSON_FLAGS = (*CREDENTIAL_FLAGS, "docker_config", "executor_environment_variables")
@@ -41,12 +41,15 @@ def with_flag_files(node: PlannedNode, copied: Collection[str]) -> PlannedNode:
     folder = flags_folder(node)
     if container:
         files = {name: path for name, path in files_named_by(node).items() if name in copied}
-        flags |= {name: naming(name, f"{folder}/{name}") for name in files}
+        flags |= {name: file_flag_value(name, f"{folder}/{name}") for name in files}
         copies = {f"{folder}/{name}": path for name, path in files.items()}
         container = replace(container, files=container.files | copies)
     for name, value in node.flags.items():
         if name == _MARATHON_SECRET or (name in _SECRET_JSON_FLAGS and is_inline_json(name, value)):
             del flags[name]
             name += "_file" if name == _MARATHON_SECRET else ""
-            flags[name], secrets[f"{folder}/{name}"] = naming(name, f"{folder}/{name}"), value
+            flags[name], secrets[f"{folder}/{name}"] = (
+                file_flag_value(name, f"{folder}/{name}"),
+                value,
+            )
     return replace(node, flags=flags, container=container, secrets=secrets or None)

@@ -45,11 +45,11 @@ def with_absolute_paths(flags: dict[str, str], folder: Path) -> dict[str, str]:
     resolved = dict(flags)
     for name, value in flags.items():
         if (path := named_file(name, value)) and not os.path.isabs(path):
-            resolved[name] = naming(name, absolute(path, folder))
+            resolved[name] = file_flag_value(name, absolute(path, folder))
     return resolved
 
 
-def naming(name: str, path: str) -> str:
+def file_flag_value(name: str, path: str) -> str:
     """Returns the value with which the flag names a file."""
     return path if name in PATH_FLAGS else FILE_SCHEME + path
 

@@ -79,7 +79,7 @@ def test_the_option_keeps_the_files_principals_and_a_change_shows_no_secret():
         ({"auth": [MINE | {"principal": "meslab"}]}, "is meslab's own"),
         ({"auth": [MINE, MINE]}, "listed twice"),
         ({"auth": True, "master_flags": {"credentials": [MINE]}}, "under `auth` instead"),
-        ({"auth": True, "master_flags": {"authenticate_agents": False}}, "`auth` sets"),
+        ({"auth": True, "master_flags": {"authenticate_agents": False}}, "conflicts with `auth`"),
         ({"master_flags": {"authenticate_http_frameworks": True}}, "lock meslab out.*`auth`"),
         ({"master_flags": {"authenticate_http": True}}, "lock meslab out.*`auth`"),
         ({"marathon_flags": {"http_credentials": "a:b"}}, "lock meslab out.*`auth`"),
@@ -118,3 +118,16 @@ def test_every_client_is_told_which_login_to_use():
     ]
     assert calls
     assert [name for name, call in calls if "login" not in {k.arg for k in call.keywords}] == []
+
+
+def test_a_changed_credential_is_not_shown():
+    old, new = (
+        spec_of({"master_flags": {"credentials": [MINE | {"secret": each}]}})
+        for each in ("old-secret", "new-secret")
+    )
+    assert differences(old, new) == ["master_flags.credentials differs"]
+
+
+def test_a_switch_that_is_also_given_by_hand_stays_as_the_daemon_expects():
+    plan = plan_of({"auth": True, "agents": {"flags": {"authenticate_http_readwrite": 1}}})
+    assert plan.agents[0].flags["authenticate_http_readwrite"] == "true"

@@ -12,7 +12,9 @@ def firewall(facts: Facts) -> Verdict:
     if isinstance(facts.firewalls, MeslabError):
         return of_error("warn", facts.firewalls)
     found = {host: each for host, each in facts.firewalls.items() if each}
-    if damage := [f"on {host} {each.damage}" for host, each in found.items() if each.damage]:
+    if damage := [
+        f"on {host} {each.rule_problem}" for host, each in found.items() if each.rule_problem
+    ]:
         detail = f"Other hosts may reach the cluster's ports: {'; '.join(damage[:3])}."
         return Verdict("fail", detail, "`meslab up` restores the rules.")
     if agents := [name for each in found.values() for name in each.open_agents]:
@@ -23,8 +25,8 @@ def firewall(facts: Facts) -> Verdict:
             "Run `meslab node stop NODE` and `meslab node start NODE`, which ends its tasks.",
         )
     for host, each in found.items():
-        if each.shortfall:
-            cause, _, fix = each.shortfall.partition(". ")
+        if each.kernel_limitation:
+            cause, _, fix = each.kernel_limitation.partition(". ")
             return Verdict("warn", f"On {host}, {cause}.", f"{fix}.")
     if silent := [host for host in facts.firewalls if host not in found]:
         detail = f"The rules on {short_list(silent)} could not be read."

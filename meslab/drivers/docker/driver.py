@@ -28,7 +28,11 @@ from meslab.drivers.engine.marathon_image import default_marathon, ensure_marath
 from meslab.drivers.engine.nodes import NodeContainers, labelled_clusters
 from meslab.drivers.engine.oneshot_container import run_script_in_container
 from meslab.drivers.engine.streams import execute
-from meslab.drivers.engine.task_command import folders_of, for_agents, task_command_on_engine
+from meslab.drivers.engine.task_command import (
+    compatible_with_old_agents,
+    folders_of,
+    task_command_on_engine,
+)
 from meslab.drivers.engine.task_images import ImageLoader, agents_to_load, caching_agents
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
 from meslab.drivers.loopback import held_by_macos, is_free
@@ -247,7 +251,9 @@ class DockerDriver(Driver, Resizable, SingleEngine):
     def task_command(self, plan: Plan, command: Command) -> Iterator[TaskCommand]:
         binds = container_of(plan.agents[0]).binds if plan.agents else []
         with self._nodes() as containers, ExitStack() as attached:
-            command = for_agents(command, plan, containers.containers, self.reporter)
+            command = compatible_with_old_agents(
+                command, plan, containers.containers, self.reporter
+            )
             helpers = []
             for folder in folders_of(command):
                 image = containers.containers(stopped_too=True)[plan.agents[0].name]["ImageID"]

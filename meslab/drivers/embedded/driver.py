@@ -106,7 +106,8 @@ class EmbeddedDriver(Driver, Resizable):
 
     def prepare(self, spec: Spec) -> Capabilities:
         check_host()
-        if spec.auth:
+        switches = map(spec.master_flags.get, ("authenticate_agents", "authenticate_frameworks"))
+        if spec.auth or {"true", "1"} & set(switches):
             check_host_for_auth()
         for device in (each for group in spec.agents for each in group.devices):
             if not os.path.exists(device):

@@ -43,7 +43,7 @@ def check_host_for_auth() -> None:
         any(Path("/").glob(f"{folder}/libcrammd5.so*")) for folder in folders
     ):
         raise MeslabError(
-            "With `auth`, Mesos needs SASL's CRAM-MD5 module, which is not installed.",
+            "For authentication, Mesos needs SASL's CRAM-MD5 module, which is not installed.",
             "Run `sudo apt-get install libsasl2-modules`, or `sudo dnf install cyrus-sasl-md5`.",
         )
 

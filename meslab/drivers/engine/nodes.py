@@ -12,6 +12,7 @@ from typing import TypeVar
 from docker.errors import APIError, NotFound
 
 from meslab.base.errors import MeslabError
+from meslab.base.login import LOGIN_FILE
 from meslab.base.recordio import Json
 from meslab.drivers.engine.archives import archive_of
 from meslab.drivers.engine.connection import Engine
@@ -166,6 +167,8 @@ def _files_of(node: PlannedNode) -> io.BytesIO:
             raise MeslabError(problem, "Restore the file.") from None
     # Marathon does not run as root, and has no tasks to hide its files from.
     private = [p for p in contents if p.startswith(FLAGS_FOLDER) and node.role != "marathon"]
+    if node.flags.get("switch_user") in ("true", "1"):  # executors then need it as other users
+        private = [path for path in private if not path.endswith(f"/{LOGIN_FILE}")]
     return archive_of(contents, private)
 
 

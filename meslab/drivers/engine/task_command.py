@@ -25,7 +25,7 @@ _OLD_AGENT = (
 _READS_DATA = "meslab.task.env-from-data"  # a label of the node image
 
 
-def for_agents(
+def compatible_with_old_agents(
     command: Command, plan: Plan, containers: Callable[[], Mapping[str, Json]], reporter: Reporter
 ) -> Command:
     """Returns the command in a form that all agents can run, given the nodes' live containers."""
@@ -35,7 +35,7 @@ def for_agents(
         return command
     reporter.warn(
         f"an earlier meslab started {', '.join(old)}, so the values of --env show in `ps` and in "
-        "Mesos's state. `meslab down` and `meslab up` end that"
+        "Mesos's state. To hide the values, run `meslab down` and `meslab up`"
     )
     return replace(command, env_is_secret=False)
 

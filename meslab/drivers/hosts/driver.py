@@ -19,7 +19,11 @@ from meslab.drivers.engine.containers import container_of
 from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.nodes import NodeContainers
 from meslab.drivers.engine.streams import execute, output_of
-from meslab.drivers.engine.task_command import folders_of, for_agents, task_command_on_host
+from meslab.drivers.engine.task_command import (
+    compatible_with_old_agents,
+    folders_of,
+    task_command_on_host,
+)
 from meslab.drivers.engine.task_images import agents_to_load, caching_agents
 from meslab.drivers.hosts.engines import Engines
 from meslab.drivers.hosts.firewall import HostFirewall
@@ -190,7 +194,7 @@ class HostedDriver(Driver, RemoteHosts):
     def task_command(self, plan: Plan, command: Command) -> Iterator[TaskCommand]:
         if not plan.agents or not (host := self._hosts.get(str(plan.agents[0].host))):
             raise MeslabError("No agent is running.", RESTART_HINT)
-        command = for_agents(command, plan, self._containers, self.reporter)
+        command = compatible_with_old_agents(command, plan, self._containers, self.reporter)
         with ExitStack() as stack:
             sent = []
             for folder in folders_of(command):

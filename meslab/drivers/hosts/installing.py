@@ -92,7 +92,11 @@ class InstallingDriver(HostedDriver):
 
     def start(self, spec: Spec, plan: Plan, nodes: Sequence[PlannedNode]) -> None:
         if not (self._is_installed(plan) and self._repair_firewalls(plan) and self._restart(nodes)):
-            self._install(spec, plan)
+            wanted = {node.name for node in nodes}
+            others = [node for node in plan.nodes if node.name not in wanted]
+            running = self.running() if others else set()
+            self._install(spec, plan)  # which starts every node
+            self.stop([node for node in others if node.name not in running])
         self._tunnels.ensure()
 
     def reconnect(self, spec: Spec, plan: Plan) -> None:
@@ -116,6 +120,8 @@ class InstallingDriver(HostedDriver):
         """Starts the nodes' existing containers. Returns False if they are outdated, or fail."""
         existing = self._containers(stopped_too=True)
         if any(existing.get(node.name, {}).get("Image") != image_of(node) for node in nodes):
+            return False
+        if any(container_of(node).files for node in nodes):  # which the user may have edited
             return False
 
         def restart(node: PlannedNode) -> None:

@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import psutil
 
+from meslab.base.background import COMMAND_VARIABLE
 from meslab.base.errors import MeslabError
 
 PROGRAM = "limactl"
@@ -93,6 +94,7 @@ def _start(arguments: Sequence[str], stdout: int, stderr: int) -> "subprocess.Po
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
+            env=os.environ | {COMMAND_VARIABLE: ""},  # or `meslab with` would end the machine
         )
     except FileNotFoundError:
         cause = f"The vm driver needs Lima, and there is no `{PROGRAM}` on the PATH."

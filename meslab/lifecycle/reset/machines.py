@@ -27,7 +27,7 @@ def end_maintenance(reset: Reset) -> None:
             master.operator("UPDATE_MAINTENANCE_SCHEDULE", {"schedule": {"windows": kept}})
     for machine in (json.loads(entry.name) for entry in left):
         name = machine.get("hostname") or machine.get("ip")
-        reset.did("maintenance", name, f"Ended the maintenance of the machine {name}.")
+        reset.record_change("maintenance", name, f"Ended the maintenance of the machine {name}.")
 
 
 def _without(schedule: list[Json], left: Snapshot) -> list[Json]:
@@ -47,7 +47,7 @@ def reactivate_agents(reset: Reset, left: Snapshot) -> bool:
         for agent in (each for each in registered_agents(master).values() if each.id in ids):
             name = names.get(agent.address, agent.id)
             _reactivate(master, agent.id, name)
-            reset.did("node", name, f"Reactivated {name}.")
+            reset.record_change("node", name, f"Reactivated {name}.")
     return True
 
 

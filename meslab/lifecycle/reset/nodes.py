@@ -17,12 +17,12 @@ def end_faults(reset: Reset) -> None:
     if resumed := _nodes("fault", left, faults.record.plan):
         faults.end_faults(resumed, faults.driver.running())
     for node in resumed:
-        reset.did("node", node.name, f"Resumed {node.name}.")
+        reset.record_change("node", node.name, f"Resumed {node.name}.")
     stopped = [n for n in _nodes("stopped", left, faults.record.plan) if n.role != "agent"]
     if stopped or any(node.role != "agent" for node in resumed):
         _start_masters(reset, stopped)
     for node in stopped:
-        reset.did("node", node.name, f"Started {node.name}.")
+        reset.record_change("node", node.name, f"Started {node.name}.")
 
 
 def _start_masters(reset: Reset, nodes: list[PlannedNode]) -> None:
@@ -42,11 +42,11 @@ def restore_agents(reset: Reset) -> None:
     faults, left = reset.faults, _leftovers(reset)
     for node in _nodes("added", left, faults.record.plan):
         remove_agent(faults, node)
-        reset.did("node", node.name, f"Removed {node.name}, which had been added.")
+        reset.record_change("node", node.name, f"Removed {node.name}, which had been added.")
     start_stopped(reset)
     for node in _nodes("removed", left, reset.original):
         add_planned_agent(faults, node)
-        reset.did("node", node.name, f"Put back {node.name}, which had been removed.")
+        reset.record_change("node", node.name, f"Put back {node.name}, which had been removed.")
 
 
 def start_stopped(reset: Reset) -> None:
@@ -63,7 +63,7 @@ def start_stopped(reset: Reset) -> None:
                 faults.driver.stop([node])
                 faults.driver.discard(node)
             tries[node.name] += 1
-            reset.did("node", node.name, f"Started {node.name}.")
+            reset.record_change("node", node.name, f"Started {node.name}.")
         try:
             faults.start(stopped) if stopped else faults.wait_for_working_part([])
         except MeslabError:
@@ -83,7 +83,9 @@ def wipe(reset: Reset, driver: Resizable, why: str) -> None:
         driver.discard(node)
     faults.save(replace(faults.record, plan=reset.original, faults={}, last_ids={}))
     faults.start(reset.original.nodes)
-    reset.did(WIPE, faults.record.name, f"Restarted all nodes without their state, since {why}.")
+    reset.record_change(
+        WIPE, faults.record.name, f"Restarted all nodes without their state, since {why}."
+    )
 
 
 def _leftovers(reset: Reset) -> Snapshot:

@@ -30,6 +30,6 @@ class Reset:
         """Reads the cluster, and returns what is still to be undone."""
         return self.unwanted(read_all(self.faults.record, self.faults.driver, self.original))
 
-    def did(self, kind: str, name: str, message: str) -> None:
+    def record_change(self, kind: str, name: str, message: str) -> None:
         if (change := Change(kind, name, message)) not in self.changes:
             self.changes.append(change)

@@ -34,7 +34,7 @@ def kill_jobs(reset: Reset) -> None:
     if jobs := [entry.name for entry in reset.unwanted(read_jobs(queue))]:
         queue.kill(jobs)
     for job in jobs:
-        reset.did("job", job, f"Killed the job {job}.")
+        reset.record_change("job", job, f"Killed the job {job}.")
 
 
 def remove_services_and_frameworks(reset: Reset) -> Snapshot:
@@ -51,7 +51,7 @@ def remove_services_and_frameworks(reset: Reset) -> Snapshot:
             for framework_id, name in framework_names(master).items():
                 if framework_id in ids and _tear_down(master, framework_id):
                     message = f"Tore down the framework {name!r} ({framework_id}), with its tasks."
-                    reset.did("framework", framework_id, message)
+                    reset.record_change("framework", framework_id, message)
     return left
 
 
@@ -68,7 +68,9 @@ def _remove_services(reset: Reset, services: list[Entry]) -> None:
         for entry in services:
             if not entry.name.startswith(groups):
                 undeploy(context, entry.name)
-                reset.did(entry.kind, entry.name, f"Removed the {entry.kind} {entry.name}.")
+                reset.record_change(
+                    entry.kind, entry.name, f"Removed the {entry.kind} {entry.name}."
+                )
 
 
 def _tear_down(master: Endpoint, framework_id: str) -> bool:
@@ -120,14 +122,14 @@ def free_resources(reset: Reset, left: Snapshot) -> None:
             master.operator("UNRESERVE_RESOURCES", agent | {"resources": [resource]})
             role, value = resource["reservations"][-1]["role"], quantity_from_json(resource)
             what = f"{resource['name']}({role}):{format_value(value)}"
-            reset.did("reservation", name, f"Unreserved {what} on {name}.")
+            reset.record_change("reservation", name, f"Unreserved {what} on {name}.")
 
 
 def _destroy_volume(reset: Reset, master: Endpoint, entry: Entry, agent: str) -> None:
     volume = json.loads(entry.resource)
     master.operator("DESTROY_VOLUMES", {"agent_id": {"value": entry.name}, "volumes": [volume]})
     name = volume["disk"]["persistence"]["id"]
-    reset.did("volume", name, f"Destroyed the volume {name!r} on {agent}.")
+    reset.record_change("volume", name, f"Destroyed the volume {name!r} on {agent}.")
 
 
 def _amount(kind: str, parts: Snapshot) -> Json:

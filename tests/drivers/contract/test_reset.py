@@ -154,6 +154,11 @@ def test_credentials_and_strict_acls_reach_their_nodes_and_no_command_line(on_dr
     if cluster.driver != "ssh":  # where the host's folder keeps other users out
         assert file.mode == 0o600
 
+    Path("my conf/gc").write_text("4days")
+    agent.stop()
+    agent.start()
+    assert state(agent.url)["flags"]["gc_delay"] == "4days"
+
     assert messages(cluster) == []
     assert subscription_status(url) == 200
     if cluster.driver == "ssh":

@@ -104,8 +104,8 @@ def test_a_cluster_and_its_jobs_survive(installed, driver, name, request):
     node = "agent-1", "--name", name
     refusal = meslab_cli("node", "restart", *node, env=installed.env, expect=1).stderr
     assert "agent-1 was started by an earlier meslab" in refusal
-    assert ("`meslab down`" if driver == "ssh" else "`meslab node stop agent-1`") in refusal
-    for action in ("stop", "start", "restart") if driver != "ssh" else ():
+    assert "`meslab node stop agent-1`" in refusal
+    for action in "stop", "start", "restart":
         meslab_cli("node", action, *node, env=installed.env)
     assert agent_ids() == agents
     assert driver != "ssh" or firewall_finding(name, installed.env)[0] == "ok"
