@@ -192,8 +192,8 @@ class HostedDriver(Driver, RemoteHosts):
 
     @contextmanager
     def task_command(self, plan: Plan, command: Command) -> Iterator[TaskCommand]:
-        if not plan.agents or not (host := self._hosts.get(str(plan.agents[0].host))):
-            raise MeslabError("No agent is running.", RESTART_HINT)
+        if not (host := self._hosts.get(str((plan.agents or plan.masters)[0].host))):
+            raise MeslabError("The master is not running.", RESTART_HINT)
         command = compatible_with_old_agents(command, plan, self._containers, self.reporter)
         with ExitStack() as stack:
             sent = []
@@ -205,7 +205,8 @@ class HostedDriver(Driver, RemoteHosts):
                 copies = FolderCopies.new(self._engines, containers, folder, self.reporter)
                 stack.enter_context(copies.on_hosts(host.ids, option, command.detached))
                 sent.append(copies)
-            paths, binds = [each.path for each in sent], container_of(plan.agents[0]).binds
+            paths = [each.path for each in sent]
+            binds = container_of(plan.agents[0]).binds if plan.agents else []
             lasting = {each.name: each.to_json() for each in sent if command.detached}
             yield replace(task_command_on_host(command, paths, binds, host.ids), folders=lasting)
 
