@@ -99,8 +99,7 @@ def test_a_folder_that_the_engine_would_mount_empty_is_refused(lab):
 def test_mounts_and_the_workdir_are_both_looked_for(lab, name, monkeypatch):
     monkeypatch.setattr(platform, "release", lambda: "not the engine's")
     monkeypatch.setattr("meslab.drivers.docker.folders.run_once", lambda *_, **__: "")
-    sharing = FolderSharing(Engine(chosen_engine()), Labels(name), "any", Path.cwd(), "--workdir")
     with pytest.raises(meslab.InputError, match=r"--workdir: .* does not share"):
-        sharing.while_attached().__enter__()
+        FolderSharing(Engine(chosen_engine()), Labels(name), "any", Path.cwd(), "--workdir")
     with pytest.raises(meslab.InputError, match=r"mounts: .* does not share"):
         meslab.up({"mounts": ["."]}, name=name, driver="docker", marathon=False)
