@@ -29,6 +29,7 @@ from meslab.drivers.hosts.engines import Engines
 from meslab.drivers.hosts.firewall import HostFirewall
 from meslab.drivers.hosts.folder_copies import FolderCopies
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost, recorded_clusters
+from meslab.drivers.hosts.survey import HOST_FOLDER
 from meslab.drivers.hosts.task_images import load_on_host
 from meslab.drivers.hosts.tunnel_process import TunnelProcess
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
@@ -214,8 +215,10 @@ class HostedDriver(Driver, RemoteHosts):
         FolderCopies(self._engines, folder, self.reporter).fetch(max_wait=0)
 
     def open_session(self, host: str, script: str, *arguments: str) -> socket.socket:
-        enter = 'cd && mkdir -p -m 700 -- "$1" && cd -- "$1" && shift'
-        words = ["sh", "-c", f"{enter} || exit; {script}", "sh", self._folder_on(host), *arguments]
+        # A client that reconnects after `down` must not make the cluster's folder again.
+        enter = '[ -d "$1" ] && cd && mkdir -p -m 700 -- "$2" && cd -- "$2" && shift 2'
+        folders = f"{HOST_FOLDER}/{self._labels.network}", self._folder_on(host)
+        words = ["sh", "-c", f"{enter} || exit; {script}", "sh", *folders, *arguments]
         return self._tunnels.open_session(host, words)
 
     def _folder_on(self, host: str) -> str:

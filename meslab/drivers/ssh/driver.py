@@ -95,8 +95,10 @@ class SshDriver(InstallingDriver):
             with closing(connect(login, self.reporter)) as connection:
                 # The queue's scheduler exits once its folder is gone.
                 script = 'cd && rm -rf -- "$1"; rmdir -- "${1%/*}" "${1%/*/*}"'
-                connection.run(["sh", "-c", script, "sh", self._folder_on(login.name)])
+                remove_queue = ["sh", "-c", script, "sh", self._folder_on(login.name)]
+                connection.run(remove_queue)
                 self._sudo.run(connection, found[login], ["sh", f"{HOST_FOLDER}/{project}/remove"])
+                connection.run(remove_queue)  # a client may have started the queue again meanwhile
 
         surveys = zip(logins, parallel_map(logins, try_survey), strict=True)
         found = {login: each for login, each in surveys if each and project in each.projects}

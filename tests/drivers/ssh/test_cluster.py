@@ -21,7 +21,7 @@ NAME = "On.Hosts"
 
 
 @pytest.fixture(scope="module")
-def cluster(hosts):
+def cluster(hosts, no_earlier_queues):
     """Somebody else has a container, a volume and a rule on `one`, and they outlive the cluster."""
     one = hosts["one"]
     one.sh(

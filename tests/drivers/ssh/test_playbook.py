@@ -11,6 +11,7 @@ from tests.support.cli import meslab_cli
 from tests.support.observe import eventually
 from tests.support.playbook import play
 
+pytestmark = pytest.mark.usefixtures("no_earlier_queues")
 AWKWARD = "it's {{ 7 * 7 }} $HOME ${x} \\n é 🙂 {% raw"
 
 

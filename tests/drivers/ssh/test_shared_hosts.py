@@ -15,6 +15,8 @@ from tests.support.hosts import PASSWORD
 from tests.support.observe import eventually, listens
 from tests.support.playbook import play
 
+pytestmark = pytest.mark.usefixtures("no_earlier_queues")
+
 
 def at_terminal(*arguments, dialogue, expect=0):
     child = pexpect.spawn(COMMAND[0], [*COMMAND[1:], *arguments], encoding="utf-8", timeout=150)
@@ -150,3 +152,12 @@ def test_cards_need_a_restart_of_the_engine_which_is_asked_for(with_cards, name)
     said, _ = play(inventory, expect=2)
     left = ", ".join(card["uuid"] for card in CARDS if card["minor"] != 300)
     assert f"550.54.14, but the host has the GPUs {left} and the driver 570.86.10" in said
+
+
+def test_down_leaves_no_queue_although_a_client_follows_a_job(hosts, name):
+    with meslab.up(name=name, driver="ssh", hosts=["one"], marathon=False, agents=1) as cluster:
+        following = spawn("run", "--name", name, "sh", "-c", "echo began; sleep 600")
+        assert following.stdout.readline() == "began\n"
+        cluster.submit("sleep 600", workdir=".")
+    finish(following, 1)
+    assert hosts["one"].traces() == []
