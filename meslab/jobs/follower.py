@@ -1,5 +1,6 @@
 """Follows a job through the scheduler's events, and copies each task's output as it comes."""
 
+import math
 import queue
 import socket
 import threading
@@ -19,6 +20,8 @@ from meslab.jobs.scheduler.model import TaskRecord
 from meslab.jobs.sink import Sink
 
 _AGENT_TIMEOUT = 3.0  # after which the output is read through meslab's driver instead
+# A signal that comes just as the wait for a callback begins does not end that wait.
+_SIGNAL_CHECK_SECONDS = 0.5
 _SETTLE_SECONDS = 0.1  # in which Mesos's I/O switchboard writes a terminal's last output
 
 
@@ -115,10 +118,10 @@ class JobFollower:
 
     def process(self, seconds: float | None = None) -> None:
         """Runs callbacks until the job has ended and its output is copied, or the time is up."""
-        deadline = seconds and time.monotonic() + seconds
-        with suppress(queue.Empty):
-            while not self._has_ended or self._readers:
-                self._callbacks.get(timeout=deadline and max(deadline - time.monotonic(), 0))()
+        deadline = time.monotonic() + (seconds or math.inf)
+        while (not self._has_ended or self._readers) and time.monotonic() < deadline:
+            with suppress(queue.Empty):
+                self._callbacks.get(timeout=_SIGNAL_CHECK_SECONDS)()
 
     def close(self) -> None:
         self._is_closed = True
