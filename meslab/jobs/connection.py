@@ -81,7 +81,9 @@ class SchedulerConnection:
             driver.url(node.address)  # which restores a relay or a tunnel
         max_master_outage = _MAX_SILENCE if driver.can_be_unreachable else 0.0
         if isinstance(driver, RemoteHosts) and not self.remote:
-            max_master_outage = MAX_CLIENT_ABSENCE
+            max_master_outage = MAX_CLIENT_ABSENCE  # the scheduler sleeps when this machine does
+        if plan.masters[1:]:
+            max_master_outage = max(max_master_outage, _ELECTION_SECONDS)
         secrets = {"secrets": {f"/{LOGIN_FILE}": plan.login.text}} if plan.login else {}
         return {
             "nodes": [
@@ -89,9 +91,7 @@ class SchedulerConnection:
                 for each in nodes
             ],
             "addresses": plan.addresses if self.remote else {},
-            "max_master_outage": max(
-                max_master_outage, _ELECTION_SECONDS if plan.masters[1:] else 0
-            ),
+            "max_master_outage": max_master_outage,
             "max_client_absence": MAX_CLIENT_ABSENCE if self.remote else 0.0,
             "trusts_any_master": isinstance(driver, RemoteHosts) or bool(plan.masters[1:]),
         }

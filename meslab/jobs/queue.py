@@ -97,7 +97,7 @@ class JobQueue:
             raise InputError(
                 f"{state!r} is not a state.", f"The states are {', '.join(JOB_STATES)}."
             )
-        if not self._migrate():
+        if not self._has_queue():
             return []
         query = {
             "states": states and list(states),
@@ -145,7 +145,7 @@ class JobQueue:
 
     def resume(self) -> None:
         """Lets the queue go on after nodes have been started. Does nothing if there is no queue."""
-        if self._migrate():
+        if self._has_queue():
             self.connection.ask("resume", settings=self.connection.settings())
             self._folders().start_watcher()
 
@@ -191,17 +191,21 @@ class JobQueue:
                 time.sleep(1 if has_reported else _PAUSE)
 
     def _check_exists(self, names: Sequence[str]) -> None:
-        if not self._migrate() and names:
+        if not self._has_queue() and names:
             raise InputError(f"There is no job {names[0]!r}.", "`meslab jobs` lists the jobs.")
 
-    def _migrate(self, kill: Collection[str] = ()) -> bool:
-        """Migrates the jobs of earlier releases. Returns whether the cluster has a queue."""
+    def _has_queue(self) -> bool:
+        """Returns whether the cluster has a queue, after migrating any earlier release's jobs."""
+        self._migrate()
+        return self.connection.exists()
+
+    def _migrate(self, kill: Collection[str] = ()) -> None:
+        """Moves the jobs of earlier releases into the queue, and ends those in `kill`."""
         if any(job_folders(self.cluster)):
             from meslab.jobs.migration import migrate
 
             self.connection.create()
             migrate(self, kill)
-        return self.connection.exists()
 
     def _ask_and_fetch_results(self, kind: str, **arguments: Any) -> list[Json]:
         """Asks about jobs, and then fetches the remote results of the jobs that have ended."""

@@ -13,6 +13,7 @@ from meslab.plan.flags import CREDENTIAL_DEFAULTS
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.auth import OWN_PRINCIPAL
 from meslab.spec.flag_values import FILE_SCHEME
+from meslab.spec.values import TRUE_VALUES
 
 if TYPE_CHECKING:
     from meslab.spec.model import Spec
@@ -27,7 +28,6 @@ _SWITCHES = {
     "marathon": ("mesos_authentication",),
 }
 _LISTS = ("credentials", "http_credentials")
-_ON = ("true", "1")
 _MARATHON_PRINCIPAL = "mesos_authentication_principal"
 _MARATHON_SECRETS = ("mesos_authentication_secret", "mesos_authentication_secret_file")
 _USE_AUTH = "Take the flag out of the spec, and set `auth` to true or to a list of principals."
@@ -116,7 +116,7 @@ def _check_with_auth(node: PlannedNode) -> None:
     for name, value in node.flags.items():
         if name in _LISTS:
             fix = "List the principals under `auth` instead."
-        elif (name in _SWITCHES[node.role] and value not in _ON) or (
+        elif (name in _SWITCHES[node.role] and value not in TRUE_VALUES) or (
             name in ("http_authenticators", "http_framework_authenticators") and value != "basic"
         ):
             fix = "Take the flag or `auth` out of the spec."
@@ -131,14 +131,14 @@ def _check_without_auth(plan: Plan) -> None:
     for node in plan.nodes:
         for name, value in node.flags.items():
             is_marathons = (node.role, name) == ("marathon", "http_credentials")
-            if is_marathons or (name in locking and value in _ON):
+            if is_marathons or (name in locking and value in TRUE_VALUES):
                 cause = f"The {node.role}'s flag {name!r} would lock meslab out."
                 raise InputError(cause, _USE_AUTH)
             needs = {
                 "authenticate_agents": (plan.agents, "credential"),
                 "authenticate_frameworks": (filter(None, [plan.marathon]), "mesos_authentication"),
             }
-            clients, needed = needs.get(name, ((), "")) if value in _ON else ((), "")
+            clients, needed = needs.get(name, ((), "")) if value in TRUE_VALUES else ((), "")
             if client := next((each for each in clients if needed not in each.flags), None):
                 raise InputError(
                     f"The master's flag {name!r} would lock out {client.name}, "

@@ -9,6 +9,8 @@ from pathlib import Path
 
 Warn = Callable[[str], None]
 
+TRUE_VALUES = ("true", "1")
+"""The values that turn one of Mesos's boolean flags on."""
 MEGABYTE = 1024 * 1024
 MAX_TEXT_LENGTH = 65_536
 _MAX_INTEGER = 2**64 - 1

@@ -42,7 +42,7 @@ from meslab.drivers.scripts import ScriptOutcome, run_locally
 from meslab.plan.facts import Capabilities, HostFacts, Hosts, Nvidia, ProcessFolders
 from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.web_guard import guard_environment
-from meslab.spec.values import MEGABYTE
+from meslab.spec.values import MEGABYTE, TRUE_VALUES
 
 if TYPE_CHECKING:
     from meslab.spec.model import Spec
@@ -107,7 +107,7 @@ class EmbeddedDriver(Driver, Resizable):
     def prepare(self, spec: Spec) -> Capabilities:
         check_host()
         switches = map(spec.master_flags.get, ("authenticate_agents", "authenticate_frameworks"))
-        if spec.auth or {"true", "1"} & set(switches):
+        if spec.auth or any(value in TRUE_VALUES for value in switches):
             check_host_for_auth()
         for device in (each for group in spec.agents for each in group.devices):
             if not os.path.exists(device):

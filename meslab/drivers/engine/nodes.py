@@ -26,6 +26,7 @@ from meslab.plan.container import TOOLS_FOLDER
 from meslab.plan.flag_files import FLAGS_FOLDER
 from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.web_guard import GUARD_SOURCE
+from meslab.spec.values import TRUE_VALUES
 
 _AT_ONCE = 16
 _CONFLICT = 409
@@ -167,7 +168,7 @@ def _files_of(node: PlannedNode) -> io.BytesIO:
             raise MeslabError(problem, "Restore the file.") from None
     # Marathon does not run as root, and has no tasks to hide its files from.
     private = [p for p in contents if p.startswith(FLAGS_FOLDER) and node.role != "marathon"]
-    if node.flags.get("switch_user") in ("true", "1"):  # executors then need it as other users
+    if node.flags.get("switch_user") in TRUE_VALUES:  # executors then read the login as other users
         private = [path for path in private if not path.endswith(f"/{LOGIN_FILE}")]
     return archive_of(contents, private)
 
