@@ -5,11 +5,15 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from meslab.plan.model import PlannedNode
-from meslab.spec.flag_values import CREDENTIAL_FLAGS, file_flag_value, is_inline_json, named_file
+from meslab.spec.flag_values import (
+    MARATHON_SECRET_FLAG,
+    SECRET_JSON_FLAGS,
+    file_flag_value,
+    is_inline_json,
+    named_file,
+)
 
 FLAGS_FOLDER = "/opt/meslab/flags"
-_SECRET_JSON_FLAGS = (*CREDENTIAL_FLAGS, "docker_config", "executor_environment_variables")
-_MARATHON_SECRET = "mesos_authentication_secret"
 
 
 def files_named_by(node: PlannedNode) -> dict[str, str]:
@@ -45,9 +49,11 @@ def with_flag_files(node: PlannedNode, copied: Collection[str]) -> PlannedNode:
         copies = {f"{folder}/{name}": path for name, path in files.items()}
         container = replace(container, files=container.files | copies)
     for name, value in node.flags.items():
-        if name == _MARATHON_SECRET or (name in _SECRET_JSON_FLAGS and is_inline_json(name, value)):
+        if name == MARATHON_SECRET_FLAG or (
+            name in SECRET_JSON_FLAGS and is_inline_json(name, value)
+        ):
             del flags[name]
-            name += "_file" if name == _MARATHON_SECRET else ""
+            name += "_file" if name == MARATHON_SECRET_FLAG else ""
             flags[name], secrets[f"{folder}/{name}"] = (
                 file_flag_value(name, f"{folder}/{name}"),
                 value,

@@ -5,14 +5,13 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from meslab.spec.flag_values import MARATHON_SECRET_FLAG, SECRET_JSON_FLAGS
 from meslab.spec.model import Spec
 
 # Every `up` applies these keys again, and they do not change the nodes.
 _REAPPLIED_KEYS = re.compile(r"(ec2\.(ttl|ssh_from)|images\.spark)\b")
-_SECRET_KEYS = re.compile(
-    r"auth\[\d+]\.secret|.*flags\.(credentials?|http_credentials|docker_config"
-    r"|executor_environment_variables|mesos_authentication_secret)"
-)
+_SECRET_FLAGS = "|".join([*SECRET_JSON_FLAGS, MARATHON_SECRET_FLAG])
+_SECRET_KEYS = re.compile(rf"auth\[\d+]\.secret|.*flags\.({_SECRET_FLAGS})")
 _NODE_FLAG_KEYS = re.compile(
     r"(agents\[\d+]\.(resources|attributes|flags|gpus|discover|devices|modules)"
     r"|\w+_flags|quick_faults|ip_hostnames|allowed_hosts)\b"

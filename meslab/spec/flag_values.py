@@ -9,6 +9,8 @@ from meslab.spec.paths import absolute
 
 FILE_SCHEME = "file://"
 CREDENTIAL_FLAGS = ("credential", "credentials", "http_credentials")
+SECRET_JSON_FLAGS = (*CREDENTIAL_FLAGS, "docker_config", "executor_environment_variables")
+MARATHON_SECRET_FLAG = "mesos_authentication_secret"
 PATH_FLAGS = (
     *(*CREDENTIAL_FLAGS, "whitelist", "jwt_secret_key", "executor_secret_key"),
     *("mesos_authentication_secret_file", "ssl_keystore_path", "ssl_truststore_path"),  # Marathon's

@@ -31,7 +31,7 @@ class LingeringTasks:
             if agent.id in offered and agent.name not in self._checking:
                 self._checking.add(agent.name)
                 self._check(agent, time.monotonic() + _MAX_AGENT_SILENCE, _FIRST_PAUSE)
-        return {agent.id for agent in found} | self._tracker.agents_of_forgotten_tasks()
+        return {agent.id for agent in found} | self._tracker.agents_of_tasks_reported_lost()
 
     def _check(self, agent: AgentView, deadline: float, pause: float) -> None:
         """Asks the agent about its lingering tasks and kills them, until none is left."""

@@ -40,7 +40,7 @@ class TaskTracker:
         self._loop, self._table, self._outputs = loop, table, outputs
         self._subscription: Subscription | None = None
         self._unconfirmed: set[str] = set()  # the tasks that the master has yet to report on
-        self._forgotten: dict[str, float] = {}  # since when the master has called a task lost
+        self._reported_lost: dict[str, float] = {}  # since when the master has called a task lost
         self._not_launched: set[str] = set()  # tasks of gangs whose other tasks may have begun
         self._is_reconciling = False
         self._copying: set[str] = set()  # the tasks whose sandbox is being read
@@ -75,7 +75,7 @@ class TaskTracker:
             self._reconcile_later()
             if status["state"] == "TASK_LOST":
                 self._acknowledge_later(status)
-                self._forgotten.setdefault(task.id, time.monotonic())
+                self._reported_lost.setdefault(task.id, time.monotonic())
                 ask = partial(agent_calls.fate_of, task=replace(task))
                 self.ask_agent(task.address, ask, partial(self._on_fate, task))
         elif self._was_not_launched(status):
@@ -90,9 +90,9 @@ class TaskTracker:
             if task.is_live:
                 self._end(task, Outcome("failed", 1, f"The master refused the task: {why}."))
 
-    def agents_of_forgotten_tasks(self) -> set[str]:
+    def agents_of_tasks_reported_lost(self) -> set[str]:
         """Returns the ids of the agents that may run a task whose resources the master offers."""
-        return {self._table.live[task_id].agent_id for task_id in self._forgotten}
+        return {self._table.live[task_id].agent_id for task_id in self._reported_lost}
 
     def stop(self, job: QueuedJob, outcome: Outcome, unlaunched: Outcome | None = None) -> None:
         """Ends a job early. Its tasks get SIGTERM, and their resources are freed once they end."""
@@ -168,7 +168,7 @@ class TaskTracker:
         if not task:
             return
         self._unconfirmed.discard(task.id)
-        if self._forgotten.pop(task.id, None):
+        if self._reported_lost.pop(task.id, None):
             self._table.has_changed = True
         if status["state"] == "TASK_RUNNING" and task.state == "starting":
             self._gpus_busy_since, task.state = 0.0, "running"
@@ -214,7 +214,7 @@ class TaskTracker:
             self._withdraw(task)
         elif fate == "lost":
             self._end(task, Outcome("lost", 1, _UNKNOWN.format(task.agent)), is_confirmed=False)
-        elif not fate and now - self._forgotten.get(task.id, now) > _MAX_AGENT_SILENCE:
+        elif not fate and now - self._reported_lost.get(task.id, now) > _MAX_AGENT_SILENCE:
             self._end(task, Outcome("lost", 1, _SILENT.format(task.agent)), is_confirmed=False)
 
     def _on_final(self, task: TaskRecord, status: Json) -> None:
@@ -270,7 +270,7 @@ class TaskTracker:
     def _forget(self, task: TaskRecord) -> None:
         self._killed.discard(task.id)
         self._not_launched.discard(task.id)
-        self._forgotten.pop(task.id, None)
+        self._reported_lost.pop(task.id, None)
 
     def _acknowledge_later(self, status: Json) -> None:
         if "uuid" in status:

@@ -107,13 +107,13 @@ class Library:
 
     def replace_import(self, slot: int, function: int) -> None:
         """Makes the library call `function` for the import whose address it keeps at `slot`."""
-        words([function], pointer_at(self._handle) + slot)
+        words([function], self._base + slot)
 
     def do_without_curl(self) -> None:
         """Makes curl fail to initialise, which Mesos handles, instead of being a null pointer."""
         returns_zero = ctypes.cast(_libc.sched_yield, ctypes.c_void_p).value
         for slot in _CURL_SLOTS:
-            ctypes.c_void_p.from_address(self._base + slot).value = returns_zero
+            self.replace_import(slot, returns_zero or 0)
 
     def redirect_call(self, offset: int, callback: "ctypes._FuncPointer") -> None:
         """Makes the call instruction at an offset in the library call `callback` instead.
@@ -121,7 +121,7 @@ class Library:
         A call reaches only 2 GB, so it goes through the spare stub. No thread may be running yet.
         """
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(callback))
-        words([ctypes.cast(callback, ctypes.c_void_p).value or 0], self._base + _SPARE_SLOT)
+        self.replace_import(_SPARE_SLOT, ctypes.cast(callback, ctypes.c_void_p).value or 0)
         operand = self._base + offset + 1
         _protect(operand, _READ_WRITE)
         ctypes.c_int32.from_address(operand).value = _SPARE_STUB - (offset + _CALL_SIZE)
