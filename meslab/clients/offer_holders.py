@@ -19,20 +19,18 @@ class OfferHolder:
     agent_ids: tuple[str, ...]  # the agents whose resources those offers have
 
 
-def offer_holders(master: Endpoint, seconds: float = HOLD_SECONDS) -> list[OfferHolder]:
-    """Returns the frameworks that leave an offer unanswered for the next `seconds`.
+def offer_holders(master: Endpoint) -> list[OfferHolder]:
+    """Returns the frameworks that leave an offer unanswered for the next HOLD_SECONDS.
 
     The master does not say how old an offer is, so this asks twice and sleeps in between. It
-    returns at once if no offer is out. With `seconds=0` it returns whoever has an offer now.
+    returns at once if no offer is out.
     """
-    before = _frameworks_with_offers(master)
-    after = before
-    if before and seconds:
-        time.sleep(seconds)
-        after = _frameworks_with_offers(master)
+    if not (before := _frameworks_with_offers(master)):
+        return []
+    time.sleep(HOLD_SECONDS)
     old = {offer["id"] for framework in before for offer in framework["offers"]}
     holders = []
-    for framework in after:
+    for framework in _frameworks_with_offers(master):
         if agents := {offer["slave_id"] for offer in framework["offers"] if offer["id"] in old}:
             holders.append(OfferHolder(framework["id"], framework["name"], tuple(sorted(agents))))
     return holders
