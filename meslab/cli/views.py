@@ -39,6 +39,8 @@ def show_status(status: dict[str, Any], as_json: bool) -> None:
         usage = [_used_of_total(agent, name) for name in ("cpus", "mem", "gpus")]
         rows.append([agent["name"], agent["state"], *usage, _gpu_mode(agent)])
     show_table(["AGENT", "STATE", "CPUS", "MEMORY (MB)", "GPUS", "GPU MODE"], rows)
+    if any(agent["fenced_by"] == "meslab" for agent in status["agents"]):
+        show("\nA framework's own executor can open every card of its agent.")
     if status["faults"]:
         show("\n`meslab node resume NODE` ends a pause or a cut.")
     elif status["state"] != "running":
@@ -64,6 +66,7 @@ def _gpu_mode(agent: dict[str, Any]) -> str:
         slots: agent["shared"],
         "no card": agent["gpu_mode"] != "counted" and not agent["cards"],
         "not fenced": not agent["fenced"],
+        "fenced by meslab, not by Mesos": agent["fenced_by"] == "meslab",
     }
     remarks = [remark for remark, is_true in applies.items() if is_true]
     return str(agent["gpu_mode"]) + (f" ({', '.join(remarks)})" if remarks else "")

@@ -11,6 +11,7 @@ from meslab.clients.master import registered_agents
 from meslab.drivers.interface import Driver, Fault
 from meslab.drivers.loopback import can_listen
 from meslab.drivers.registry import open_driver
+from meslab.lifecycle.cards import cards_lock, check_cards_free
 from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.model import Plan, PlannedNode
 from meslab.state.readiness import wait_until_recovered, wait_until_usable
@@ -38,10 +39,13 @@ class Faults:
         for node in dead:
             self._store_fault(node, None)
         check_ports(dead, self.record.name)
+        spec = self.record.parsed_spec()
         if dead:
-            self.driver.start(self.record.parsed_spec(), self.record.plan, dead)
+            with cards_lock(any(node.hold for node in dead), self.driver.reporter):
+                check_cards_free(dead, spec, self.driver)
+                self.driver.start(spec, self.record.plan, dead)
         else:
-            self.driver.reconnect(self.record.parsed_spec(), self.record.plan)
+            self.driver.reconnect(spec, self.record.plan)
         self.wait_for_working_part(dead)
 
     def restart(self, node: PlannedNode) -> None:

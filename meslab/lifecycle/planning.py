@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from meslab.drivers.loopback import can_listen, claim_ports
 from meslab.lifecycle.auth import secret_for
+from meslab.lifecycle.cards import warn_of_held_cards, with_earlier_cards
 from meslab.lifecycle.flag_files import with_checked_files
 from meslab.lifecycle.target import Target
 from meslab.plan.auth import with_auth
@@ -22,6 +23,8 @@ def preview(target: Target, warn: Warn) -> Plan:
     if target.capabilities.provisional and not target.capabilities.cards:
         warn(f"this plan assumes no physical GPUs. {target.capabilities.gpu_limit}")
     with plan_with_ports(target, warn) as plan:
+        if target.capabilities.holders and not target.running():
+            warn_of_held_cards(target.asked, plan, target.capabilities.holders, warn)
         return plan
 
 
@@ -48,6 +51,8 @@ def plan_with_ports(target: Target, warn: Warn) -> Iterator[Plan]:
 def _new_plan(target: Target, hosts: Hosts, ports: Ports, warn: Warn) -> Plan:
     if target.discovery:
         hosts = target.discovery.added_to(hosts, target.spec, warn)
+    if target.existing:
+        hosts = with_earlier_cards(hosts, target.existing.plan)
     secret = secret_for(target.existing.plan if target.existing else None)
     plan = with_auth(build_plan(target.spec, hosts, ports, warn), target.spec, secret)
     plan = with_checked_files(plan, warn)

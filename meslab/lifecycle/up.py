@@ -9,10 +9,12 @@ from meslab.base.reporter import Reporter
 from meslab.drivers.interface import Driver
 from meslab.drivers.loopback import can_listen
 from meslab.drivers.optional import Billed, RemoteHosts
+from meslab.lifecycle.cards import cards_lock, check_cards_free
 from meslab.lifecycle.faults import Faults, check_ports
 from meslab.lifecycle.jobs import resume_queue
 from meslab.lifecycle.planning import plan_with_ports, preview
 from meslab.lifecycle.target import Target, confirm_changes, resolve
+from meslab.plan.facts import Capabilities
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.model import Spec
 from meslab.state.readiness import wait_until_usable
@@ -63,10 +65,17 @@ def bring_up(asked: Spec, reporter: Reporter, retain: bool) -> tuple[Record, boo
                 target = replace(target, capabilities=capabilities, is_prepared=True)
 
             # Plan. The preview has given its warnings already.
-            with plan_with_ports(target, warn=lambda repeated: None) as plan:
+            with (
+                cards_lock(
+                    bool(target.capabilities.cards) and not target.spec.has_remote_hosts, reporter
+                ),
+                plan_with_ports(target, warn=lambda repeated: None) as plan,
+            ):
                 record = Record(asked.name, driver.name, target.spec.to_dict(), plan)
                 nodes = _clear_dead_nodes(target, plan) if target.existing else plan.nodes
-                if not target.existing:
+                if target.existing:
+                    check_cards_free(nodes, target.spec, driver)
+                else:
                     _remove_leftovers(target, store)
 
                 # Start and wait. If either fails, roll back.
@@ -112,8 +121,7 @@ def _fallback_notices(asked: Spec, target: Target) -> list[str]:
     """Returns a notice for each automatic choice that fell back, such as virtual GPUs."""
     capabilities, best_mode = target.capabilities, target.capabilities.gpu_modes[0]
     if not capabilities.base_image:
-        lacks = "no Marathon and no fencing: GPUs are only counted"
-        return [f"The {capabilities.driver} driver has {lacks}.", capabilities.alternative]
+        return _embedded_notices(target.spec, capabilities)
     groups = zip(asked.agents, target.spec.agents, strict=True)
     notices = []
     if best_mode in _FALLBACK_GPU_MODES and any(
@@ -130,6 +138,16 @@ def _fallback_notices(asked: Spec, target: Target) -> list[str]:
         )
         notices.append(f"This cluster has no Marathon. {why}")
     return notices
+
+
+def _embedded_notices(spec: Spec, capabilities: Capabilities) -> list[str]:
+    lacks = f"The {capabilities.driver} driver has no Marathon"
+    if any(group.gpu_mode == "nvidia" for group in spec.agents):
+        fence = "meslab fences the cards itself, with Landlock, which is untried on a real card."
+        return [f"{lacks}. {fence}", "`meslab verify` tests the fence, and CUDA behind it."]
+    if "nvidia" in capabilities.gpu_modes:
+        return [f"{lacks}, and only counts GPUs. `--gpu-mode nvidia` fences them."]
+    return [f"{lacks} and no fencing: GPUs are only counted.", capabilities.alternative]
 
 
 @contextmanager

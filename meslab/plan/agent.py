@@ -9,8 +9,9 @@ from meslab.plan import flags
 from meslab.plan.container import agent_container, name_server_environment, virtual_minors
 from meslab.plan.extensions import discovered_part, extension_flags
 from meslab.plan.facts import Discovered, HostFacts, Ports
-from meslab.plan.gpus import CARDS_RESOURCE, AgentGpus, assign_gpus, card_attributes
-from meslab.plan.isolation import containerizer_flags, isolation_flags
+from meslab.plan.gpus import CARDS_RESOURCE, AgentGpus, assign_gpus, card_attributes, device_of
+from meslab.plan.held_cards import describe_holders, hold_argument
+from meslab.plan.isolation import check_whole, containerizer_flags, isolation_flags
 from meslab.plan.model import NAME_ATTRIBUTE, Plan, PlannedNode, hostname
 from meslab.plan.placement import cards_text, needs_exclusive_cards
 from meslab.plan.ports import all_ports, check_no_port_twice, part_for_agent, task_ports
@@ -68,7 +69,7 @@ def agent_node(
     """Returns the planned node for the agent at `index` in its group."""
     assigned = share.assigned
     resources = _resources(group, index, share, ports.blocks)
-    if assigned.cards and not host.uses_containers:
+    if assigned.cards and not host.uses_containers and group.gpu_mode == "counted":
         resources += _named_cards(group, assigned)
     open_devices = [*filter(None, [assigned.shared_device]), *group.devices]
     warn_once: Warn = warn if index == 0 else lambda again: None
@@ -88,11 +89,20 @@ def agent_node(
     if "isolation" in fixed:  # which includes the user's value already
         user_flags.pop("isolation", None)
     chosen = flags.combine("agent", fixed, flags.agent_defaults(host), user_flags)
+    node = PlannedNode(name, "agent", chosen, hold=hold_argument(host.nvidia, assigned.cards))
     if not host.uses_containers:
-        return PlannedNode(name, "agent", chosen)
+        return _with_cards_of_process(node, group, assigned)
     container = agent_container(spec, group, name, assigned, host)
     environment = container.environment | name_server_environment(masters, resources)
-    return PlannedNode(name, "agent", chosen, replace(container, environment=environment))
+    return replace(node, container=replace(container, environment=environment))
+
+
+def _with_cards_of_process(node: PlannedNode, group: AgentGroup, gpus: AgentGpus) -> PlannedNode:
+    if group.gpu_mode == "nvidia":
+        check_whole(group)
+        return replace(node, landlock_devices={card.uuid: device_of(card) for card in gpus.cards})
+    visible = None if gpus.visible is None else [card.uuid for card in gpus.visible]
+    return replace(node, visible_cards=visible)
 
 
 def plan_agent(
@@ -108,13 +118,14 @@ def plan_agent(
     taken, gpus = {node.name for node in plan.nodes}, group.gpus or 0
     name = next(each for n in itertools.count(1) if (each := f"{group.name}-{n}") not in taken)
     held = _unavailable_cards(spec, plan, group)
+    holders = describe_holders(host.nvidia)
     if nvidia := host.nvidia:
         nvidia = replace(nvidia, cards=tuple(c for c in nvidia.cards if c.handle not in held))
         host = replace(host, nvidia=nvidia)
-    if needs_exclusive_cards(group) and gpus > (free := len(nvidia.cards) if nvidia else 0):
+    if needs_exclusive_cards(group) and gpus > (free := host.cards):
         raise InputError(
             f"{name} would need {cards_text(gpus)}, and the host has {free} that no agent holds.",
-            "Remove an agent first, or use --gpu-mode virtual.",
+            f"{holders} Remove an agent first, or use --gpu-mode virtual.".lstrip(),
         )
     others = [each.gpus or 0 for each in spec.agents for _ in range(each.count or 0)]
     minors = {n for node in plan.agents if node.container for n in virtual_minors(node.container)}

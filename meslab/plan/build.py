@@ -8,7 +8,7 @@ from meslab.base.errors import InputError
 from meslab.plan import flags, services
 from meslab.plan.agent import HostShare, agent_node, host_share, own_addresses
 from meslab.plan.container import on_host_networks, plain_container
-from meslab.plan.facts import HostFacts, Hosts, Ports
+from meslab.plan.facts import HostFacts, Hosts, HostSlot, Ports
 from meslab.plan.gpus import assign_gpus
 from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.placement import groups_on
@@ -100,7 +100,7 @@ def _agents(
 
 def _shares(spec: Spec, host_name: str | None, host: HostFacts) -> Iterator[HostShare]:
     """Yields each agent's part of one host, in the order of the groups."""
-    groups = groups_on(host_name, host.cards, spec.agents) if host_name else spec.agents
+    groups = groups_on(HostSlot(host_name, host.cards), spec.agents) if host_name else spec.agents
     agents = [(group, index) for group in groups for index in range(group.count or 0)]
     gpu_counts = [group.gpus or 0 for group, _ in agents]
     for (group, index), assigned in zip(agents, assign_gpus(groups, host), strict=True):

@@ -24,7 +24,7 @@ def fill_in(spec: Spec, capabilities: Capabilities) -> Spec:
     if host_slots := capabilities.host_slots:
         groups = placement.assign_hosts(groups, host_slots)
     else:
-        groups = placement.divide_cards(groups, capabilities.cards)
+        groups = placement.divide_cards(groups, capabilities.cards, holders=capabilities.holders)
     marathon = capabilities.marathon if spec.marathon is None else spec.marathon
     images = Images(
         base=spec.images.base or capabilities.base_image,
@@ -53,13 +53,16 @@ def _fill_group(group: AgentGroup, capabilities: Capabilities, alone: bool) -> A
     host_slots = placement.candidate_hosts(group, capabilities.host_slots)
     if capabilities.cards and host_slots and not all(slot.cards for slot in host_slots):
         names = ", ".join(dict.fromkeys(slot.name for slot in host_slots if not slot.cards))
-        capabilities = _without_cards(capabilities, f"{names} has no card.")
+        lack = f"no free card. {capabilities.holders}" if capabilities.holders else "no card."
+        capabilities = _without_cards(capabilities, f"{names} has {lack}")
+    if capabilities.holders and not capabilities.cards:
+        capabilities = _without_cards(capabilities, capabilities.holders)
     if not group.cards:
         capabilities = _without_cards(capabilities, "The group has 'cards: false'.")
     mode = _gpu_mode(group, capabilities)
     on_cards = bool(capabilities.cards) and mode != "virtual"
     count = _count(group, host_slots, alone, on_cards)
-    default = None if on_cards and mode == capabilities.gpu_modes[0] else DEFAULT_GPUS
+    default = None if on_cards and mode in ("nvidia", capabilities.gpu_modes[0]) else DEFAULT_GPUS
     gpus = _gpus(group, count, default)
     return group.model_copy(update={"count": count, "gpu_mode": mode, "gpus": gpus})
 
@@ -124,6 +127,8 @@ def _gpu_mode(group: AgentGroup, capabilities: Capabilities) -> str:
     mode = best if group.gpu_mode in ("auto", "shared") else group.gpu_mode
     why = capabilities.gpu_limit or capabilities.alternative
     if mode not in capabilities.gpu_modes:
+        if mode == "virtual" and not capabilities.base_image:  # which no card would change
+            why = capabilities.alternative
         raise InputError(
             f"The {capabilities.driver} driver has no GPUs of the mode {mode} here. {why}",
             f"The best GPU mode here is {best}.",

@@ -19,6 +19,8 @@ class HostSlot:
     cards: int
     group: str | None = None
     """The only group that may use the host, if any. An empty name stands for a master."""
+    holders: str = ""
+    """Which other clusters hold the host's further cards, in sentences."""
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Capabilities:
     """The features that a driver can provide on this host."""
 
     driver: str
-    gpu_modes: tuple[str, ...]  # the best comes first
+    gpu_modes: tuple[str, ...]  # `auto` takes the first
     marathon: bool
     many_masters: bool
     alternative: str
@@ -34,6 +36,9 @@ class Capabilities:
     gpu_limit: str = ""
     """Why this host has no better GPU mode, and what would give one."""
     cards: int = 0
+    """The number of physical GPUs that no other cluster holds."""
+    holders: str = ""
+    """Which other clusters hold the rest, in sentences."""
     base_image: str | None = None  # the default image, if nodes are containers
     marathon_image: str | None = None
     provisional: bool = False
@@ -60,6 +65,19 @@ class Nvidia:
     driver_version: str
     access: CardAccess
     control_devices: tuple[str, ...]
+    held: dict[str, str] = field(default_factory=dict)
+    """The other cluster that holds a card, by the card's UUID."""
+    cluster_key: str | None = None
+    """How other clusters know this one. None on a host that has no other clusters."""
+    earlier: tuple[str, ...] = ()
+    """The handles of the cards in this cluster's stored plan, in the order of its agents."""
+
+    @property
+    def free_cards(self) -> list[Card]:
+        """Returns the cards that the cluster may take. Those that it had before come first."""
+        rank = {handle: index for index, handle in enumerate(self.earlier)}
+        free = (card for card in self.cards if card.uuid not in self.held)
+        return sorted(free, key=lambda card: rank.get(card.handle, len(self.earlier)))
 
 
 @dataclass(frozen=True)
@@ -107,7 +125,8 @@ class HostFacts:
 
     @property
     def cards(self) -> int:
-        return len(self.nvidia.cards) if self.nvidia else 0
+        """Returns the number of physical GPUs that no other cluster holds."""
+        return len(self.nvidia.free_cards) if self.nvidia else 0
 
 
 Hosts = dict[str | None, HostFacts]

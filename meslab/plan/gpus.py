@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from meslab.base.errors import InputError
 from meslab.plan.facts import Card, HostFacts, Nvidia
+from meslab.plan.held_cards import describe_holders
 from meslab.spec.attributes import Attribute
 from meslab.spec.values import format_value, parse_value
 
@@ -33,6 +34,8 @@ class AgentGpus:
     fenced: int = 0
     """The number of GPUs that Mesos's isolator hands out."""
     shared_device: str | None = None
+    visible: tuple[Card, ...] | None = None
+    """For a counted agent that is a plain process, the cards that CUDA is to show its tasks."""
 
 
 def assign_gpus(
@@ -42,11 +45,17 @@ def assign_gpus(
     cards = host.nvidia.cards if host.nvidia else ()
     picked = [[_find_card(cards, each) for each in group.gpu_devices] for group in groups]
     _check_no_card_twice(cards, [card for chosen in picked for card in chosen])
-    spare = [card for card in cards if not any(card in chosen for chosen in picked)]
+    if holders := describe_holders(host.nvidia, [c.uuid for chosen in picked for c in chosen]):
+        raise InputError(f"gpu_devices names a card that is not free. {holders}", "Pick others.")
+    free = host.nvidia.free_cards if host.nvidia else []
+    spare = [card for card in free if not any(card in chosen for chosen in picked)]
     sizes = [0 if g.gpu_devices or not g.cards else (g.count or 0) * (g.gpus or 0) for g in groups]
     # Processes see every card, so they are told which are theirs, if there are enough to go round.
     are_processes = not host.uses_containers
     have_enough = sum(sizes) <= len(spare)
+    exclusive = (size for g, size in zip(groups, sizes, strict=True) if g.gpu_mode == "nvidia")
+    if sum(exclusive) > len(spare):  # another cluster has started since the spec was filled in
+        raise InputError(f"The host has too few free cards. {describe_holders(host.nvidia)}")
     for group, chosen, size in zip(groups, picked, sizes, strict=True):
         if group.gpu_mode == "nvidia" or (are_processes and have_enough):
             chosen += [spare.pop(0) for _ in range(size)]
@@ -58,10 +67,27 @@ def assign_gpus(
             if not gpus:
                 yield AgentGpus()
             elif group.gpu_mode == "counted":
-                sees_spare = group.cards and not are_processes
-                yield AgentGpus(its_cards or (tuple(spare) if sees_spare else ()))
+                yield _counted(its_cards, tuple(spare) if group.cards else (), host)
+            elif are_processes:
+                yield AgentGpus(its_cards, shared_device=_shared_device(group, its_cards))
             else:
                 yield _fenced(group, its_cards, minors)
+
+
+def _counted(cards: tuple[Card, ...], spare: tuple[Card, ...], host: HostFacts) -> AgentGpus:
+    """Assigns GPUs that nothing fences. An agent without cards of its own sees the spare ones."""
+    if host.uses_containers:
+        return AgentGpus(cards or spare)
+    some_are_taken = host.nvidia and (host.nvidia.held or cards)
+    return AgentGpus(cards, visible=(cards or spare) if some_are_taken else None)
+
+
+def _shared_device(group: AgentGroup, cards: tuple[Card, ...]) -> str | None:
+    return device_of(cards[0]) if group.share else None
+
+
+def device_of(card: Card) -> str:
+    return f"/dev/nvidia{card.minor}"
 
 
 def _fenced(group: AgentGroup, cards: tuple[Card, ...], minors: Iterator[int]) -> AgentGpus:

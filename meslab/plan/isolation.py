@@ -45,7 +45,7 @@ def isolation_flags(
         providers = group.flags.get("image_providers", "docker")
         flags |= {"image_providers": providers, "docker_registry": IMAGES_FOLDER}
     if assigned.fenced and _GPU_ISOLATOR in isolators:
-        _check_whole(group)
+        check_whole(group)
         flags["nvidia_gpu_devices"] = ",".join(map(str, range(assigned.fenced)))
     elif assigned.fenced:
         warn(
@@ -55,10 +55,10 @@ def isolation_flags(
     return flags
 
 
-def _check_whole(group: AgentGroup) -> None:
+def check_whole(group: AgentGroup) -> None:
     if (gpus := amount(group.given("gpus"), "gpus")) % 1:
         raise InputError(
-            f"Mesos's GPU isolator takes only a whole number of GPUs, not {gpus:g}.",
+            f"Fencing needs a whole number of GPUs, not {gpus:g}.",
             "Give a whole number, or use --gpu-mode counted.",
         )
 

@@ -15,6 +15,7 @@ from meslab.spec.values import Items
 
 NAME_ATTRIBUTE = "meslab_hostname"
 """The attribute that has NAME.localhost, on an agent that gives Mesos its IP address instead."""
+_OPTIONAL_FIELDS = ("host", "secrets", "hold", "landlock_devices", "visible_cards")
 _PORT_FLAGS = {"zookeeper": "clientPort", "marathon": "http_port"}
 
 
@@ -75,6 +76,12 @@ class PlannedNode:
     host: str | None = None  # set only on remote drivers
     secrets: dict[str, str] | None = None
     """The files to write for the node, which other users must not read, as {path: content}."""
+    hold: str | None = None
+    """The argument that shows other clusters which cards the agent holds. See held_cards.py."""
+    landlock_devices: dict[str, str] | None = None
+    """For a plain process that meslab fences itself, the device of each card, by its UUID."""
+    visible_cards: list[str] | None = None
+    """For a plain process that only counts GPUs, its tasks' default CUDA_VISIBLE_DEVICES."""
 
     @property
     def address(self) -> tuple[str, int]:
@@ -93,7 +100,8 @@ class PlannedNode:
         if self.role == "marathon":
             return [each for flag in self.flags.items() for each in _marathon_arguments(*flag)]
         dashes = "" if self.role == "zookeeper" else "--"
-        return [f"{dashes}{name}={value}" for name, value in self.flags.items()]
+        flags = [f"{dashes}{name}={value}" for name, value in self.flags.items()]
+        return [self.hold, *flags] if self.hold else flags
 
     @property
     def resources(self) -> list[Resource]:
@@ -116,6 +124,8 @@ class PlannedNode:
         """Returns the names that meslab's driver has for the node's physical GPUs."""
         if self.container:
             return self.container.cards
+        if self.landlock_devices:
+            return list(self.landlock_devices)
         sets = (each.value for each in self.resources if each.name == CARDS_RESOURCE)
         names = (name for items in sets if isinstance(items, Items) for name in items.names)
         return list(dict.fromkeys(name.partition(".")[0] for name in names))
@@ -127,7 +137,7 @@ class PlannedNode:
 
     @property
     def fences_gpus(self) -> bool:
-        return "nvidia_gpu_devices" in self.flags
+        return "nvidia_gpu_devices" in self.flags or bool(self.landlock_devices)
 
     @property
     def runs_docker_tasks(self) -> bool:
@@ -203,6 +213,8 @@ class Plan:
         nodes = []
         for node in data["nodes"]:
             container = Container(**node["container"]) if "container" in node else None
-            optional = container, node.get("host"), node.get("secrets")
-            nodes.append(PlannedNode(node["name"], node["role"], node["flags"], *optional))
+            optional = {key: node.get(key) for key in _OPTIONAL_FIELDS}
+            nodes.append(
+                PlannedNode(node["name"], node["role"], node["flags"], container, **optional)
+            )
         return cls(tuple(nodes))

@@ -13,7 +13,7 @@ def needs_exclusive_cards(group: AgentGroup) -> bool:
 
 
 def divide_cards(
-    groups: Sequence[AgentGroup], cards: int, host: str = "the host"
+    groups: Sequence[AgentGroup], cards: int, host: str = "the host", holders: str = ""
 ) -> list[AgentGroup]:
     """Returns the groups with `gpus` set. Agents without a number divide the remaining cards."""
     exclusive = list(filter(needs_exclusive_cards, groups))
@@ -26,8 +26,9 @@ def divide_cards(
     each = max((cards - claimed) // max(unsized_agents, 1), 1)
     wanted = named + sum((group.count or 0) * each for group in exclusive if group.gpus is None)
     if wanted > cards:
+        has = f"{cards} free. {holders}" if holders else f"{cards}."
         raise InputError(
-            f"The agents ask for {cards_text(wanted)} in all, and {host} has {cards}.",
+            f"The agents ask for {cards_text(wanted)} in all, and {host} has {has}",
             "--gpus is for each agent, and a card belongs to one agent. Ask for fewer, "
             "or use --gpu-mode virtual for GPUs without cards.",
         )
@@ -84,14 +85,14 @@ def assign_hosts(groups: Sequence[AgentGroup], host_slots: Sequence[HostSlot]) -
     return _with_common_gpus([placed[group.name] for group in groups], host_slots)
 
 
-def groups_on(host: str, cards: int, groups: Sequence[AgentGroup]) -> list[AgentGroup]:
+def groups_on(slot: HostSlot, groups: Sequence[AgentGroup]) -> list[AgentGroup]:
     """Returns the groups reduced to their agents on one host, with `gpus` set."""
-    here = [g.model_copy(update={"count": n}) for g in groups if (n := g.hosts.count(host))]
-    return divide_cards(here, cards, host)
+    here = [g.model_copy(update={"count": n}) for g in groups if (n := g.hosts.count(slot.name))]
+    return divide_cards(here, slot.cards, slot.name, slot.holders)
 
 
 def _with_common_gpus(groups: list[AgentGroup], host_slots: Sequence[HostSlot]) -> list[AgentGroup]:
-    parts = [part for slot in host_slots for part in groups_on(slot.name, slot.cards, groups)]
+    parts = [part for slot in host_slots for part in groups_on(slot, groups)]
     filled = []
     for group in groups:
         sizes = {part.gpus for part in parts if part.name == group.name}
@@ -109,7 +110,7 @@ def one_agent_per_gpu(
     on_hosts = {
         (slot.name, part.name): part.gpus or 0
         for slot in host_slots
-        for part in groups_on(slot.name, slot.cards, groups)
+        for part in groups_on(slot, groups)
     }
     split = []
     for group in groups:

@@ -40,6 +40,8 @@ class AgentStatus:
     """The number of physical GPUs that the agent is known to have."""
     shared: bool = False
     """Whether the agent's `gpus` are the slots of one GPU."""
+    fenced_by: str | None = None
+    """`mesos`, through its isolator; `meslab`, through Landlock; or None."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ def _agent(node: PlannedNode, url: str, alive: bool, entry: RegisteredAgent | No
         attributes=attributes,
         cards=len(node.cards),
         shared=node.shares_its_gpu,
+        fenced_by="meslab" if node.landlock_devices else "mesos" if node.fences_gpus else None,
     )
 
 

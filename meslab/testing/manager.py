@@ -56,6 +56,7 @@ class FixtureManager:
                 record = open_cluster(name, self._reporter)._record
                 self._attached = self._attached or AttachedCluster(record, self._reporter)
                 check_attached(self._options, self._attached, self._settings.root)
+            self._pool.release_cards(keep=None)
             self._cluster = self._attached or self._pool.shared(self._spec(self._options))
             self._begin_test()
         return self._cluster
@@ -64,6 +65,7 @@ class FixtureManager:
         __tracebackhide__ = True
         with self._skip_or_fail_on_error():
             check_keywords(options)
+            self._pool.release_cards(keep=self._cluster)
             cluster = self._pool.start(self._spec(options))
         outer = self._session.outer_fixtures
         self._private[outer[-1] if outer else _THE_TEST].append(cluster)

@@ -46,6 +46,12 @@ class Pool:
         self._by_spec[key] = cluster
         return cluster
 
+    def release_cards(self, keep: Cluster | None) -> None:
+        """Removes the shared clusters that hold physical GPUs, which a new cluster may need."""
+        for cluster in list(self._by_spec.values()):
+            if cluster is not keep and any(node.cards for node in cluster._record.plan.agents):
+                self.remove(cluster.name)
+
     def remove(self, name: str) -> None:
         if name in self._names:
             remove_private_cluster(name, self._reporter)

@@ -34,6 +34,8 @@ for container; do
   )
 done
 """
+# An embedded executor writes the ids of a card's framework and task into the card's lock file.
+_HOLDERS = 'for file; do cat "$file"; echo; done'
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,9 @@ class AgentReader:
         with closing(Endpoint(node.name, url, _HTTP_SECONDS, login=node.login)) as agent:
             state = agent.get("/state")
         claims = read_claims(state)
-        if node.fences_gpus:
+        if node.landlock_devices:
+            places, names = self._landlocked(list(node.landlock_devices.values()), claims)
+        elif node.fences_gpus:
             places, names = self._fenced(claims)
         else:
             places = {item: _place_of(item) for item in set_items(state["resources"])}
@@ -131,6 +135,20 @@ class AgentReader:
             cards = self._use.result()
             return {name: c for c in cards for name in (c.uuid, f"/dev/nvidia{c.minor}")}
         return {}
+
+    def _landlocked(
+        self, devices: list[str], claims: Sequence[Claim]
+    ) -> tuple[dict[str, _Place], list[str | None]]:
+        """Returns what `_fenced` does, on the embedded driver. Its slots have no names."""
+        if self._node.shares_its_gpu:
+            return {}, [None] * len(claims)
+        files = (f"{device.removeprefix('/dev/')}.holder" for device in devices)
+        left = dict(zip(devices, self._execute(_HOLDERS, *files).split("\n"), strict=False))
+        names: list[str | None] = []
+        for claim in claims:
+            names.append(next((each for each in left if left[each] == claim.task_key), None))
+            left.pop(names[-1] or "", None)
+        return {device: (device, None) for device in devices}, names
 
     def _fenced(self, claims: Sequence[Claim]) -> tuple[dict[str, _Place], list[str | None]]:
         """Returns the place of each device, and the device of each claim."""

@@ -35,6 +35,8 @@ class Claim:
     container: str
     item: str | None
     """The holder's item of the set resource that names the cards, if it took one."""
+    task_key: str
+    """The ids of the holder's framework and of the holder, with a space between them."""
 
 
 def read_claims(state: Json) -> list[Claim]:
@@ -44,7 +46,8 @@ def read_claims(state: Json) -> list[Claim]:
         for executor in framework["executors"]:
             for holder, gpus, items in _holders(framework["name"], executor):
                 named = [*items, *[None] * gpus][:gpus]
-                claims += [Claim(holder, executor["container"], item) for item in named]
+                key = f"{framework['id']} {holder.id}"
+                claims += [Claim(holder, executor["container"], item, key) for item in named]
     return sorted(claims, key=lambda c: (not c.holder.since, c.holder.since or "", c.holder.id))
 
 

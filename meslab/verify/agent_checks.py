@@ -2,10 +2,13 @@
 
 import io
 import json
+import shlex
+import sys
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from meslab.base.errors import MeslabError
@@ -24,6 +27,7 @@ from meslab.verify.result import CheckResult
 _MAX_WAIT = 120.0
 _MAX_TASKS = 8
 _ISOLATORS = "Keep cgroups/devices and gpu/nvidia in the agents' flag 'isolation'."
+_COUNT = "meslab's Landlock fence does not hold on this machine. Use `--gpu-mode counted`."
 _OPEN_TO_ALL = "A shared GPU is open to every task of its agent."
 _NOT_FENCED = "GPUs are counted, and not fenced."
 
@@ -39,8 +43,7 @@ class Probe:
         """Set when the scheduler reports that the task waits for resources."""
         self._output = _LineBuffer(self.has_reported)
         self._problem = f"The probe task did not start within {_MAX_WAIT:g} s."
-        report = f"{TOOLS_FOLDER}/meslab-gpus" if agent.container else "echo {}"
-        words = ["/bin/sh", "-ec", f"{report}; exec sleep 3600"]
+        words = ["/bin/sh", "-ec", f"{_probe_command(agent)}; exec sleep 3600"]
         # A probe goes first, since a waiting job may be saving up on its idle agent.
         job = Job(words, gpus, agents=[agent.name], label="verify", priority=MAX_PRIORITY)
         self._stack, listener = ExitStack(), _WaitListener(self.has_waited)
@@ -70,6 +73,13 @@ class Probe:
             self._problem = error.cause
         finally:
             self.has_reported.set()
+
+
+def _probe_command(agent: PlannedNode) -> str:
+    if agent.container:
+        return f"{TOOLS_FOLDER}/meslab-gpus"
+    script = str(Path(__file__).with_name("gpu_probe.py"))
+    return shlex.join([sys.executable, "-I", script]) if agent.landlock_devices else "echo {}"
 
 
 class _LineBuffer(io.BytesIO):
@@ -129,12 +139,16 @@ def check_reports(agent: PlannedNode, reports: ProbeReports) -> list[CheckResult
         return findings
     if agent.gpu_mode == "counted":
         fix = "The docker driver fences GPUs, on an engine that is not rootless."
+        if agent.cards and not agent.container:
+            fix = "`--gpu-mode nvidia` fences the cards."
         findings.append(CheckResult("gpu-fencing", "warn", _NOT_FENCED, fix))
         findings.append(CheckResult("no-gpu-task", "skip", _NOT_FENCED))
     elif agent.gpu_mode == "shared":
         findings += [_shared(reports.holders), CheckResult("no-gpu-task", "skip", _OPEN_TO_ALL)]
     else:
         findings += [_fencing(reports.holders), _without_gpus(reports.without_gpus)]
+    if agent.landlock_devices:
+        findings = [replace(f, fix=_COUNT) if f.fix == _ISOLATORS else f for f in findings]
     return [*findings, _queueing(reports), _cuda(agent, reports.holders)]
 
 
@@ -173,12 +187,12 @@ def _queueing(reports: ProbeReports) -> CheckResult:
 
 
 def _cuda(agent: PlannedNode, holders: Sequence[tuple[int, Json]]) -> CheckResult:
-    if not agent.container or not agent.container.cards:
+    if not agent.cards or not (agent.container or agent.landlock_devices):
         is_virtual = agent.gpu_mode == "virtual"
         why = "the GPUs are virtual" if is_virtual else "meslab passed the agent no physical GPU"
         return CheckResult("cuda", "skip", f"CUDA was not tested, because {why}.")
     for gpus, report in holders:
-        expected = len(agent.container.cards) if agent.gpu_mode != "nvidia" else gpus
+        expected = len(agent.cards) if agent.gpu_mode != "nvidia" else gpus
         if (found := report["cuda"]) != expected:
             miscount = f"CUDA counts {found} devices, not {expected}"
             what = miscount if isinstance(found, int) else found

@@ -22,3 +22,12 @@ def build_driver(out):
     client().containers.run(
         "meslab-lab-base", ["sh", "/toolkit/build"], volumes=volumes, remove=True
     )
+
+
+def install_nvidia_smi(folder):
+    """Writes an nvidia-smi that shows all the cards, with or without their device nodes."""
+    source = (TOOLKIT / "nvidia_smi.py").read_text().replace("os.path.exists", "bool")
+    (folder / "cards.json").write_text(json.dumps(CARDS))
+    source = source.replace("/usr/share/stand-in-cards.json", str(folder / "cards.json"))
+    (folder / "nvidia-smi").write_text(source)
+    (folder / "nvidia-smi").chmod(0o755)

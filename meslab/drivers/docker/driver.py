@@ -35,6 +35,7 @@ from meslab.drivers.engine.task_command import (
 )
 from meslab.drivers.engine.task_images import ImageLoader, agents_to_load, caching_agents
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
+from meslab.drivers.local_holders import with_local_holders
 from meslab.drivers.loopback import held_by_macos, is_free
 from meslab.drivers.optional import Resizable, SingleEngine
 from meslab.drivers.scripts import ScriptOutcome, run_locally
@@ -112,7 +113,11 @@ class DockerDriver(Driver, Resizable, SingleEngine):
         if self._detected_gpus is None:
             detector = GpuDetector(self._engine, _base_image(spec), self._labels.labels)
             self._detected_gpus = detector.detect()
-        return self._detected_gpus
+        if not (nvidia := self._detected_gpus.nvidia):
+            return self._detected_gpus
+        commands = (each["Command"] or "" for each in self._engine.api.containers())
+        nvidia = with_local_holders(nvidia, self.cluster, commands)
+        return replace(self._detected_gpus, nvidia=nvidia)
 
     def check(self, spec: Spec, plan: Plan) -> None:
         with self.open_engine() as engine:

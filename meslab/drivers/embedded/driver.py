@@ -23,23 +23,26 @@ from meslab.base.errors import InputError, MeslabError
 from meslab.base.files import nearest_folder, remove_folder, write_private
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
-from meslab.drivers.embedded import flags, processes, programs
-from meslab.drivers.embedded.host import check_host, check_host_for_auth, find_gpus
+from meslab.drivers.embedded import cards, flags, processes, programs
+from meslab.drivers.embedded.host import check_host, check_host_for_auth
 from meslab.drivers.embedded.library import ensure_library, library_path
 from meslab.drivers.embedded.runtime import (
     ENFORCE_MEMORY,
     LOG_FILE,
     NODE_VARIABLE,
     STARTER_NAME,
+    TASK_CARDS_FILE,
     VARIABLES_IN_DATA,
     WRAPPED_VARIABLE,
 )
 from meslab.drivers.embedded.runtime.tree import describe
 from meslab.drivers.interface import GRACE, STDIN_FIFO, Command, Driver, Fault, Streams, TaskCommand
+from meslab.drivers.local_holders import with_local_holders
 from meslab.drivers.loopback import LOOPBACK, loopback_for
 from meslab.drivers.optional import Resizable
 from meslab.drivers.scripts import ScriptOutcome, run_locally
 from meslab.plan.facts import Capabilities, HostFacts, Hosts, Nvidia, ProcessFolders
+from meslab.plan.held_cards import describe_holders
 from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.web_guard import guard_environment
 from meslab.spec.values import MEGABYTE, TRUE_VALUES
@@ -47,6 +50,7 @@ from meslab.spec.values import MEGABYTE, TRUE_VALUES
 if TYPE_CHECKING:
     from meslab.spec.model import Spec
 
+_ALTERNATIVE = "The docker driver, on a Docker engine, has Marathon and fences GPUs."
 # Daemons get nothing else of the user's environment: Mesos reads MESOS_* and LIBPROCESS_* as flags.
 _INHERITED = {
     *("PATH", "HOME", "USER", "LANG", "TMPDIR", "TZ", "LD_LIBRARY_PATH", "SASL_PATH"),
@@ -64,7 +68,7 @@ class EmbeddedDriver(Driver, Resizable):
 
     @cached_property
     def _nvidia(self) -> Nvidia | None:
-        return find_gpus()
+        return cards.find_gpus()
 
     @classmethod
     def clusters(cls) -> set[str]:
@@ -75,13 +79,18 @@ class EmbeddedDriver(Driver, Resizable):
         return {path.parent.parent.name for path in paths}
 
     def capabilities(self, spec: Spec) -> Capabilities:
+        nvidia = with_local_holders(self._nvidia, self.cluster)
+        why_no_fence = cards.why_no_fence(nvidia)
         return Capabilities(
             driver=self.name,
-            gpu_modes=("counted",),
+            # `auto` takes the first. Whether CUDA accepts the Landlock fence is untried.
+            gpu_modes=("counted",) if why_no_fence else ("counted", "nvidia"),
             marathon=False,
             many_masters=False,
-            alternative="The docker driver, on a Docker engine, has Marathon and fences GPUs.",
-            cards=len(self._nvidia.cards) if self._nvidia else 0,
+            alternative=_ALTERNATIVE,
+            gpu_limit=why_no_fence and f"{why_no_fence} {_ALTERNATIVE}",
+            cards=len(nvidia.free_cards) if nvidia else 0,
+            holders=describe_holders(nvidia),
             obstacle=_obstacle(),
         )
 
@@ -91,7 +100,7 @@ class EmbeddedDriver(Driver, Resizable):
             mem=psutil.virtual_memory().total // MEGABYTE,
             disk=shutil.disk_usage(nearest_folder(self._nodes)).total // MEGABYTE,
             privileged=False,
-            nvidia=self._nvidia,
+            nvidia=with_local_holders(self._nvidia, self.cluster),
             address=LOOPBACK,
             process_folders=ProcessFolders(str(self._nodes), str(self._programs)),
         )
@@ -118,16 +127,19 @@ class EmbeddedDriver(Driver, Resizable):
     def start(self, spec: Spec, plan: Plan, nodes: Sequence[PlannedNode]) -> None:
         if self._nodes.exists():
             self.stop(nodes)  # processes that are left if a node's supervisor died too
+        if any(node.landlock_devices for node in nodes):
+            cards.load_uvm()
         inherited = {name: text for name, text in os.environ.items() if name.upper() in _INHERITED}
         environment = inherited | programs.install(self._programs)
         environment |= guard_environment(spec, plan.nodes)
         for node in nodes:
             (self._nodes / node.name).mkdir(parents=True, exist_ok=True)
+            cards.write_cards_file(node, self._nodes / node.name)
             for path, secret in (node.secrets or {}).items():
                 write_private(Path(path), secret.encode())
         starter = subprocess.run(
             [*programs.command("starter"), library_path(), self._nodes],
-            input=json.dumps([[node.name, node.role, node.flags] for node in nodes]).encode(),
+            input=json.dumps([[n.name, n.role, n.flags, n.hold] for n in nodes]).encode(),
             env=environment | {NODE_VARIABLE: str(self._nodes / STARTER_NAME)},
             stdout=subprocess.PIPE,  # closed once each daemon's process id is on disk
             stderr=subprocess.STDOUT,
@@ -217,17 +229,21 @@ class EmbeddedDriver(Driver, Resizable):
         arguments, variables = _task_arguments(command), _wrapped_variables(command)
         labels = [{"key": ENFORCE_MEMORY}]
         fields: Json = {"labels": {"labels": labels}}
+        is_fenced = any(node.landlock_devices and not node.shares_its_gpu for node in plan.agents)
+        cards_file = TASK_CARDS_FILE if is_fenced else None
         if command.terminal:  # which belongs to a container, and so to an executor of its own
             if not (self._programs / "mesos-io-switchboard").exists():  # as after an upgrade
                 programs.install(self._programs)
             labels.append({"key": VARIABLES_IN_DATA})
             fields["data"] = b64encode(json.dumps(variables).encode()).decode()
             fields["container"] = command.terminal_info()
-            return nullcontext(TaskCommand(arguments, fields))
+            return nullcontext(TaskCommand(arguments, fields, cards_file=cards_file))
         # A dispatcher's task has its whole command, with the variables, in `data`.
         dispatcher = programs.command("dispatcher")
         return nullcontext(
-            TaskCommand(arguments, fields, dispatcher=dispatcher, variables=variables)
+            TaskCommand(
+                arguments, fields, dispatcher=dispatcher, variables=variables, cards_file=cards_file
+            )
         )
 
 

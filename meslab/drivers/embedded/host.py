@@ -1,18 +1,12 @@
-"""Checks that this machine can load Apache's binary, and finds the machine's GPUs."""
+"""Checks that this machine can load Apache's binary."""
 
 import os
 import platform
-import shutil
-import subprocess
-from contextlib import suppress
 from pathlib import Path
 
 from meslab.base.errors import MeslabError
 from meslab.drivers.embedded.runtime.abi import CXX, SASL, ZLIB, load_any
-from meslab.drivers.nvidia_smi import read_cards
-from meslab.plan.facts import Nvidia
 
-_TIMEOUT = 30
 # The packages that hold each library: Debian's, then Fedora's.
 _PACKAGES = {
     SASL: ("libsasl2-2", "cyrus-sasl-lib"),
@@ -46,12 +40,3 @@ def check_host_for_auth() -> None:
             "For authentication, Mesos needs SASL's CRAM-MD5 module, which is not installed.",
             "Run `sudo apt-get install libsasl2-modules`, or `sudo dnf install cyrus-sasl-md5`.",
         )
-
-
-def find_gpus() -> Nvidia | None:
-    """Returns the NVIDIA GPUs. It runs nvidia-smi, since calling NVML hangs on a failed GPU."""
-    with suppress(subprocess.TimeoutExpired, OSError):
-        if program := shutil.which("nvidia-smi"):
-            report = subprocess.run([program, "-q", "-x"], capture_output=True, timeout=_TIMEOUT)
-            return read_cards(report.stdout.decode(errors="replace"), "request", ())
-    return None

@@ -5,6 +5,7 @@ from meslab.drivers.engine.gpu_detection import DetectedGpus
 from meslab.drivers.engine.marathon_image import default_marathon
 from meslab.drivers.engine.node_image import default_base
 from meslab.plan.facts import Capabilities
+from meslab.plan.held_cards import describe_holders
 
 _NOT_ROOT = (
     "The engine {}, so its containers can neither create devices nor restrict access to them. "
@@ -41,7 +42,8 @@ def engine_capabilities(engine: Engine, detected: DetectedGpus) -> Capabilities:
         alternative="",
         marathon_image=default_marathon(),
         gpu_limit=limit,
-        cards=len(detected.nvidia.cards) if detected.nvidia else 0,
+        cards=len(detected.nvidia.free_cards) if detected.nvidia else 0,
+        holders=describe_holders(detected.nvidia),
         base_image=default_base(),
         provisional=detected.provisional,
     )

@@ -40,6 +40,7 @@ def hosts_capabilities(
         alternative=why_not if no_marathon else "",
         gpu_limit="" if cards else why_no_gpus,
         cards=cards,
+        holders=" ".join(f"{slot.name}: {slot.holders}" for slot in host_slots if slot.holders),
         base_image=default_base(),
         marathon_image=default_marathon(),
         host_slots=tuple(host_slots),

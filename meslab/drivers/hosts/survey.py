@@ -14,6 +14,7 @@ from meslab.drivers import nvidia_smi
 from meslab.drivers.engine.gpu_detection import DETECT_SCRIPT, explain_missing_gpus
 from meslab.drivers.hosts.login import Login
 from meslab.plan.facts import HostFacts, Nvidia
+from meslab.plan.held_cards import HOLD_PATTERN, with_holders
 from meslab.spec.values import Ranges
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ echo "@reserved" $(grep -H ^ports= {HOST_FOLDER}/*/firewall)
 echo "@subnets" $(grep -H ^subnet= {HOST_FOLDER}/*/firewall)
 echo "@routes" $(ip -4 route | cut -d ' ' -f 1)
 echo "@rate_limits" $(ls /proc/net/xt_recent /proc/net/ipt_hashlimit | grep -v :$)
+echo "@holds" $(cat /proc/[0-9]*/cmdline | grep -aoe '{HOLD_PATTERN}')
 echo "@gpu_signs" $({DETECT_SCRIPT})
 echo @report
 {nvidia_smi.QUERY} 2>&1
@@ -71,6 +73,8 @@ class HostSurvey:
     listening: Ranges
     task_subnets: dict[str, IPv4Network]
     """The subnets of those clusters' bridged tasks."""
+    holds: str = ""
+    """The arguments with which the host's running agents show their cards."""
 
     def used_by_others(self, project: str) -> Ranges:
         """Returns the ports that other programs listen on, or that other clusters have."""
@@ -81,10 +85,17 @@ class HostSurvey:
         )
         return Ranges.merged([*((port, port) for port in ports if port not in ours), *theirs])
 
-    def facts_for(self, project: str) -> HostFacts:
-        """Returns the facts for planning this cluster, which may keep its ports and its subnet."""
+    def facts_for(self, project: str, cluster: str | None = None) -> HostFacts:
+        """Returns the facts for planning a cluster, which may keep its ports, subnet and cards.
+
+        `cluster` is its name, on a host whose cards other clusters may want too.
+        """
+        nvidia = self.facts.nvidia
+        if nvidia and cluster:
+            nvidia = with_holders(nvidia, self.holds, project, cluster, self.user)
         return replace(
             self.facts,
+            nvidia=nvidia,
             taken_ports=self.used_by_others(project),
             task_subnet=self.task_subnets.get(project),
         )
@@ -142,6 +153,7 @@ def survey(connection: "Connection", address: str | None = None) -> HostSurvey:
         projects={each: _spans(reserved.get(each, "")) for each in answers["projects"]},
         listening=listening,
         task_subnets={project: IPv4Network(subnet) for project, subnet in subnets},
+        holds=" ".join(answers["holds"]),
     )
 
 

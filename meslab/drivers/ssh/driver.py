@@ -11,6 +11,7 @@ from meslab.drivers.hosts.installing import InstallingDriver, Surveys
 from meslab.drivers.hosts.login import Login
 from meslab.drivers.hosts.survey import HOST_FOLDER, HostSurvey, connect, survey_host
 from meslab.plan.facts import Capabilities, Hosts, HostSlot
+from meslab.plan.held_cards import describe_holders
 from meslab.plan.model import Plan
 from meslab.spec.hosts import Host
 from meslab.spec.model import Spec
@@ -21,14 +22,18 @@ class SshDriver(InstallingDriver):
 
     def capabilities(self, spec: Spec) -> Capabilities:
         found = self._survey(spec)
-        host_slots = [HostSlot(login.name, each.facts.cards) for login, each in found.items()]
+        host_slots = [
+            HostSlot(str(name), host.cards, holders=describe_holders(host.nvidia))
+            for name, host in self.facts(spec).items()
+        ]
         why = " ".join(each.why_no_gpus for each in list(found.values())[:3])
         architecture = next(iter(found.values())).architecture
         return hosts_capabilities("ssh", spec, host_slots, architecture, why)
 
     def facts(self, spec: Spec) -> Hosts:
-        found = self._survey(spec)
-        return {login.name: each.facts_for(self._labels.network) for login, each in found.items()}
+        found = self._survey(spec)  # first, since the labels depend on the user who logs in
+        project = self._labels.network
+        return {login.name: each.facts_for(project, self.cluster) for login, each in found.items()}
 
     def check(self, spec: Spec, plan: Plan) -> None:
         super().check(spec, plan)

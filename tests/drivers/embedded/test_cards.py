@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 
 import meslab
+from meslab.base.reporter import Reporter
 from meslab.drivers import scripts
-from tests.support.cards import CARDS, TOOLKIT
+from meslab.lifecycle.down import remove_cluster
+from tests.support.cards import CARDS, install_nvidia_smi
 from tests.support.cli import finish, meslab_cli, spawn
 from tests.support.observe import eventually
 from tests.support.tasks import launched
@@ -17,10 +19,7 @@ UUIDS = [card["uuid"] for card in CARDS]
 
 @pytest.fixture(autouse=True)
 def _four_cards(monkeypatch, tmp_path):
-    source = (TOOLKIT / "nvidia_smi.py").read_text().replace("os.path.exists", "bool")
-    source = source.replace("/usr/share/stand-in-cards.json", str(TOOLKIT / "cards.json"))
-    (tmp_path / "nvidia-smi").write_text(source)
-    (tmp_path / "nvidia-smi").chmod(0o755)
+    install_nvidia_smi(tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
 
@@ -74,3 +73,47 @@ def test_a_script_that_hangs_stops_up_with_its_output(start, monkeypatch):
 def test_a_group_can_be_kept_off_the_cards(start):
     agents = start({"agents": {"cards": False}}).agents
     assert [(each.resources["gpus"], each.cards) for each in agents] == [(2, 0)] * 2
+
+
+@pytest.fixture
+def second(name):
+    yield f"{name}-second"
+    remove_cluster(f"{name}-second", Reporter())
+
+
+def visible(cluster, gpus):
+    return cluster.run('echo "${CUDA_VISIBLE_DEVICES-all}"', gpus=gpus).stdout.strip()
+
+
+def test_two_clusters_that_start_at_once_get_different_cards(embedded, name, second):
+    ups = [spawn("up", "--driver", "embedded", "--gpus", 2, "--name", n) for n in (name, second)]
+    for process in ups:
+        finish(process)
+    cards = sorted(visible(meslab.connect(each), 2) for each in (name, second))
+    assert cards == [",".join(UUIDS[:2]), ",".join(UUIDS[2:])]
+
+
+def test_a_cluster_without_free_cards_says_who_has_them_and_shows_its_tasks_none(start, second):
+    first = start()
+    holders = f"The cluster '{first.name}' of the user .* holds the cards 0, 1, 2, 3"
+    with pytest.warns(meslab.MeslabWarning, match=f"gets GPUs without cards. {holders}"):
+        cluster = meslab.up(name=second, driver="embedded")
+    assert visible(cluster, 1) == ""
+    with launched(first, first.agents[0], {"command": {"value": "env"}}, gpus=1) as task:
+        assert task.says("CUDA_VISIBLE_DEVICES") == ",".join(UUIDS)
+
+
+def test_a_stopped_agent_frees_its_cards_and_cannot_take_them_from_another(start, second):
+    first = start({"agents": {"count": 2, "gpus": 2}})
+    first.agents[0].stop()
+    with pytest.raises(meslab.InputError, match=r"not free\. The cluster .* holds the card 3\."):
+        meslab.up({"agents": {"gpu_devices": [0, 3]}}, name=second, driver="embedded")
+    with pytest.warns(meslab.MeslabWarning, match="takes only free cards"):
+        cluster = meslab.up(name=second, driver="embedded")
+    assert visible(cluster, 2) == ",".join(UUIDS[:2])
+    refusal = f"agent-1 cannot start without its cards. The cluster '{second}'"
+    with pytest.raises(meslab.MeslabError, match=refusal):
+        first.agents[0].start()
+    cluster.down()
+    first.agents[0].start()
+    assert first.status()["state"] == "running"

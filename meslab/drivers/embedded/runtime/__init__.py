@@ -2,6 +2,7 @@
 
 starter               exits once it has forked the nodes
   supervisor          one for each node
+    sh                for an agent with cards: shows other clusters that the cards are held
     daemon            Apache's master or agent, called through abi
       fetcher         mesos-fetcher
       switchboard     mesos-io-switchboard, one for each terminal or session
@@ -18,6 +19,10 @@ STARTER_NAME = "_" * 64
 """The starter's name in NODE_VARIABLE. It is long so that any node's name can overwrite it."""
 PID_FILE = "pid"
 LOG_FILE = "log"
+CARDS_FILE = "cards.json"
+"""The file in an agent's folder that says which physical GPUs its tasks may use."""
+TASK_CARDS_FILE = "task-gpus"
+"""The file in a sandbox that lists the devices of a fenced task."""
 SUPERVISOR_NAME = "meslab-node"
 ENFORCE_MEMORY = "meslab.enforce_memory"
 """The task label that asks the executor, which has no cgroups, to watch the task's memory."""

@@ -8,11 +8,12 @@ import os
 import signal
 import socket
 import threading
+import time
 from contextlib import suppress
 from functools import partial
 
 from meslab.base.recordio import Json
-from meslab.drivers.embedded.runtime import NODE_VARIABLE, task_info, tree
+from meslab.drivers.embedded.runtime import NODE_VARIABLE, cards, task_info, tree
 from meslab.drivers.embedded.runtime.agent_link import AgentLink
 from meslab.drivers.embedded.runtime.containers import Container, RefusedError
 from meslab.drivers.embedded.runtime.event_loop import EventLoop, in_thread
@@ -33,8 +34,11 @@ def run(environment: dict[str, str]) -> int:
 
 
 class _Task:
-    def __init__(self, info: Json, container: Container, group: list["_Task"]) -> None:
+    def __init__(
+        self, info: Json, container: Container, group: list["_Task"], framework_id: str
+    ) -> None:
         self.info, self.container, self.group = info, container, group
+        self.cards = cards.TaskCards(info, framework_id)
         place = {"container_status": {"container_id": container.id}}
         self.base_status = task_info.first_status(info) | place  # in every update
         self.check_results: Json = {}  # only in the updates that a check causes, as in Mesos
@@ -80,7 +84,8 @@ class _DefaultExecutor:
         group: list[_Task] = []
         for info in infos:
             endpoint = self._environment["MESOS_AGENT_ENDPOINT"]
-            task = _Task(info, Container(endpoint, self._subscribed["container_id"]), group)
+            container = Container(endpoint, self._subscribed["container_id"])
+            task = _Task(info, container, group, self._environment["MESOS_FRAMEWORK_ID"])
             group.append(task)
             self._tasks[info["task_id"]["value"]] = task
             self._update(task, "TASK_STARTING")
@@ -100,9 +105,10 @@ class _DefaultExecutor:
             )
             return
         try:
-            task.container.launch(_launch_fields(task.info, _own_address(self._environment)))
+            added = {"MESOS_CONTAINER_IP": _own_address(self._environment), **_take_cards(task)}
+            task.container.launch(_launch_fields(task.info, added))
             task.is_launched = True
-        except RefusedError as error:
+        except (RefusedError, OSError) as error:
             task.launch_error = str(error)
 
     def _on_launched(self, task: _Task) -> None:
@@ -164,6 +170,7 @@ class _DefaultExecutor:
 
     def _on_exit(self, task: _Task, ending: Json) -> None:
         task.checks_end.set()
+        task.cards.release()
         task.group.remove(task)
         del self._tasks[task.info["task_id"]["value"]]
         status = _last_status(task, ending)
@@ -180,11 +187,20 @@ class _DefaultExecutor:
         self._agent.update(task.base_status | {"state": state} | more)
 
 
-def _launch_fields(task: Json, address: str) -> Json:
-    """Returns the fields of a task's LAUNCH_CONTAINER call."""
+def _take_cards(task: _Task) -> dict[str, str]:
+    """Waits until the task has its cards, and returns the variable that tells its launcher."""
+    deadline = time.monotonic() + cards.MAX_WAIT
+    while not task.cards.take():
+        if time.monotonic() > deadline or task.checks_end.wait(cards.RETRY_PAUSE):  # or is killed
+            raise TimeoutError(cards.STILL_HELD)
+    return {cards.TASK_CARDS: " ".join(task.cards.devices)} if task.cards.is_fenced else {}
+
+
+def _launch_fields(task: Json, added: dict[str, str]) -> Json:
+    """Returns the fields of a task's LAUNCH_CONTAINER call, with further variables."""
     fields: Json = {key: task[key] for key in ("container", "resources", "limits") if key in task}
     command = task.get("command", {})
-    added = {"MESOS_CONTAINER_IP": address, "MESOS_ALLOCATION_ROLE": task_info.role(task)}
+    added = added | {"MESOS_ALLOCATION_ROLE": task_info.role(task)}
     variables = command.get("environment", {}).get("variables", []) + [
         {"name": name, "value": value} for name, value in added.items()
     ]

@@ -8,7 +8,7 @@ import time
 from functools import partial
 
 from meslab.base.recordio import Json
-from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, commands, task_info, tree
+from meslab.drivers.embedded.runtime import ENFORCE_MEMORY, cards, commands, task_info, tree
 from meslab.drivers.embedded.runtime.agent_link import AgentLink, StatusSink
 from meslab.drivers.embedded.runtime.event_loop import EventLoop, in_thread
 from meslab.drivers.embedded.runtime.task_process import TaskProcess
@@ -38,6 +38,7 @@ class Executor:
         self._task: Json = {}
         self._base_status: Json = {}  # in every update: the task id and the latest check results
         self._process: TaskProcess | None = None
+        self._cards: cards.TaskCards | None = None
         self._killed_at: float | None = None
         self._final_status: Json = {}
         self._done = self._is_shutting_down = False
@@ -84,11 +85,25 @@ class Executor:
         self._environment |= commands.variables(task["command"].get("environment"))
         self._environment |= commands.variables_in_data(task)
         self._environment["MESOS_ALLOCATION_ROLE"] = task_info.role(task)
+        self._cards = cards.TaskCards(task, self._environment.get("MESOS_FRAMEWORK_ID", ""))
+        self._start(task, self._cards, time.monotonic() + cards.MAX_WAIT)
+
+    def _start(self, task: Json, its_cards: cards.TaskCards, deadline: float) -> None:
+        """Starts the command as soon as the task's cards are free."""
+        if self._done:  # the task was killed while it waited
+            return
         try:
+            if not its_cards.take():
+                if time.monotonic() > deadline:
+                    raise TimeoutError(cards.STILL_HELD)
+                self._timers.enter(cards.RETRY_PAUSE, 0, self._start, (task, its_cards, deadline))
+                return
+            its_cards.fence()  # for this thread alone, and a worker has a thread for each task
             command = self._command(task, self._environment)
             tty_info = task.get("container", {}).get("tty_info")
             process = self._process = TaskProcess(command, self._environment, tty_info)
         except (OSError, ValueError, KeyError) as error:
+            its_cards.release()
             self._update("TASK_FAILED", message=f"Command could not be started: {error}")
             self._done = True
             return
@@ -138,6 +153,9 @@ class Executor:
     def _kill(self, grace: float) -> None:
         """Sends SIGTERM, then SIGKILL after `grace`. A second call can shorten that period."""
         if self._process is None:
+            if self._task and not self._done:  # the task is waiting for its cards
+                self._update("TASK_KILLED")
+                self._done = True
             return
         if self._killed_at is None:
             self._final_status, self._killed_at = {"state": "TASK_KILLED"}, time.monotonic()
@@ -153,6 +171,8 @@ class Executor:
     def _on_exit(self, process: TaskProcess, exit_code: int) -> None:
         why_lost = process.finish()
         self._process, self._done = None, True
+        if self._cards:
+            self._cards.release()
         self._base_status.pop("healthy", None)
         state = "TASK_FAILED" if exit_code else "TASK_FINISHED"
         ending = {"state": state, "message": f"Command {tree.describe(exit_code)}"}

@@ -7,7 +7,7 @@ import sys
 
 from meslab.base import recordio
 from meslab.base.recordio import Json
-from meslab.drivers.embedded.runtime import NODE_VARIABLE, PROGRAMS, commands, tree
+from meslab.drivers.embedded.runtime import NODE_VARIABLE, PROGRAMS, cards, commands, tree
 from meslab.drivers.embedded.runtime.task_output import leave_terminal, take_terminal
 
 # A task runs as the user, so it finds the user's programs and home.
@@ -63,6 +63,7 @@ def _become_executor(info: Json) -> int:
     try:
         os.chdir(info.get("working_directory", "."))
         _set_limits(info.get("rlimits", {}).get("rlimits", []))
+        cards.confine_container(environment)
         # meslab's own executors run in this process, to save starting Python again.
         if (module := _meslab_module(program)) == "executor":
             from meslab.drivers.embedded.runtime.executor import Executor

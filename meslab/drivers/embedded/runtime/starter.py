@@ -1,6 +1,6 @@
 """Loads Mesos once, and forks each node, which saves most of the nodes' start time and memory.
 
-usage: starter LIBRARY NODES_FOLDER, with [[name, role, flags]] as JSON on stdin
+usage: starter LIBRARY NODES_FOLDER, with [[name, role, flags, hold]] as JSON on stdin
 """
 
 import ctypes
@@ -22,10 +22,10 @@ def main(arguments: list[str]) -> int:
     web_guard.install(mesos)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.freeze()  # or each node's collector would write to the pages that they share
-    for name, role, flags in nodes:
+    for name, role, flags, hold in nodes:
         if os.fork() == 0:
             _enter(os.path.join(nodes_folder, name))
-            supervise(mesos, role, flags)
+            supervise(mesos, role, flags, hold)
     os._exit(0)
 
 

@@ -20,10 +20,12 @@ RESTARTABLE_FILE = "restartable"
 """Shows that the supervisor knows RESTART_FILE. That of an earlier release does not."""
 
 
-def supervise(mesos: Library, role: str, flags: dict[str, str]) -> NoReturn:
+def supervise(mesos: Library, role: str, flags: dict[str, str], hold: str | None) -> NoReturn:
     """Runs a daemon in the current folder. Closes stdout once its process id is on disk."""
     tree.adopt_orphans()
     tree.set_name(SUPERVISOR_NAME)
+    if hold:
+        _show_in_process_list(hold)
     _take_restart_request()  # one that an earlier supervisor has left
     exit_code = _run_daemon(mesos, role, flags, is_first=True)
     try:
@@ -36,6 +38,14 @@ def supervise(mesos: Library, role: str, flags: dict[str, str]) -> NoReturn:
         if role == "agent":
             remove_sockets(flags["runtime_dir"])
     os._exit(0)
+
+
+def _show_in_process_list(argument: str) -> None:
+    """Starts an idle process with this argument, which ends when the node does."""
+    reading, _kept_open = os.pipe()
+    streams = [(os.POSIX_SPAWN_DUP2, reading, 0), (os.POSIX_SPAWN_DUP2, 2, 1)]
+    os.posix_spawn("/bin/sh", ["sh", "-c", "read -r _", argument], os.environ, file_actions=streams)
+    os.close(reading)
 
 
 def _run_daemon(mesos: Library, role: str, flags: dict[str, str], is_first: bool) -> int:
