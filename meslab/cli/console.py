@@ -40,16 +40,12 @@ def show_json(value: object) -> None:
 
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Prints a table. No cell is cut or wrapped, so that grep and awk find whole values."""
-    from rich.console import Console
-    from rich.table import Table
+    from rich.cells import cell_len, set_cell_size  # rich's own tables take long to import
 
-    table = Table(*headings, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(escape_controls, row))
-    console = Console(markup=False, emoji=False, highlight=False, width=100_000)
-    with console.capture() as captured:
-        console.print(table)
-    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    cells = [[re.sub(r"[\t\n]", " ", escape_controls(c)) for c in row] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
+    typer.echo("\n".join([typer.style(next(lines), bold=True), *lines]))
 
 
 class TerminalReporter(Reporter):

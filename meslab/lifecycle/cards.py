@@ -1,10 +1,13 @@
 """Keeps a cluster that is starting from taking the physical GPUs of another cluster."""
 
+from __future__ import annotations
+
 import socket
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from meslab.base.errors import MeslabError
 from meslab.base.reporter import Reporter
@@ -13,8 +16,10 @@ from meslab.drivers.interface import Driver
 from meslab.plan.facts import Hosts
 from meslab.plan.held_cards import describe_holders, uuids_in
 from meslab.plan.model import Plan, PlannedNode
-from meslab.spec.model import Spec
 from meslab.spec.values import Warn
+
+if TYPE_CHECKING:
+    from meslab.spec.model import Spec
 
 # An abstract socket is a lock that all users share, and that ends with its process.
 _LOCK_ADDRESS = "\0meslab-cards"

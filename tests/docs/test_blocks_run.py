@@ -11,7 +11,7 @@ import pytest
 from meslab.base.reporter import Reporter
 from meslab.lifecycle.down import remove_cluster
 from tests.support.engine import CHECKOUT, unavailable
-from tests.support.manual import blocks
+from tests.support.manual import runs
 
 # The reader's own programs. The last job of the queue is still there to be killed.
 PROGRAM = "import sys, time; time.sleep(600 * ('0.001' in sys.argv))"
@@ -35,6 +35,16 @@ def command_for(block):
     return [*runner, "test_page.py"]
 
 
+def provide(needs, programs, request):
+    """Skips the test without what the block needs. PyTorch may be in another Python."""
+    if needs == "Marathon":
+        request.getfixturevalue("real_marathon")
+    elif needs == "torch" and (python := os.environ.get("MESLAB_TEST_TORCH_PYTHON")):
+        (programs / "python").symlink_to(python)
+    elif needs and not find_spec(needs):
+        unavailable(f"The block needs the Python module {needs}, which is not installed.")
+
+
 @pytest.mark.parametrize(
     ("block", "driver"),
     [
@@ -44,16 +54,17 @@ def command_for(block):
             id=block.place,
             marks=[pytest.mark.docker] if block.driver == "docker" else [],
         )
-        for block in blocks("sh", "console", "python")
-        if block.driver
+        for block in runs()
     ],
     indirect=["driver"],
 )
-def test_a_block_runs_and_prints_what_it_shows(block, driver, folder):
-    if block.needs and not find_spec(block.needs):
-        unavailable(f"The block needs the Python module {block.needs}, which is not installed.")
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    env = os.environ | {"PATH": path}
+def test_a_block_runs_and_prints_what_it_shows(block, driver, folder, request):
+    (files := Path("page").resolve()).mkdir()
+    for name, text in block.files:
+        (files / name).write_text(text)
+    provide(block.needs, files, request)
+    path = f"{files}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    env = os.environ | {"PATH": path, "PAGE_FILES": str(files)}
     done = subprocess.run(command_for(block), env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     printed = iter(done.stdout.splitlines())

@@ -1,7 +1,8 @@
 """The pages of the manual, and their blocks of code."""
 
 import re
-from dataclasses import dataclass
+import shlex
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from markdown_it import MarkdownIt
@@ -12,6 +13,7 @@ PAGES = sorted(
     path for pattern in ("*.md", "docs/*.md", "examples/*/*.md") for path in CHECKOUT.glob(pattern)
 )
 _MARKER = re.compile(r"<!-- run: (?P<driver>\w+)(?:, needs: (?P<needs>\w+))? -->\n")
+_SAVE = re.compile(r"<!-- save: (\S+) -->\n")
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Block:
     """That of `<!-- run: DRIVER -->` on the line before it."""
     needs: str | None = None
     """That of `<!-- run: DRIVER, needs: MODULE -->`: a module that tests/run does not install."""
+    file: str | None = None
+    """That of `<!-- save: FILE -->`: where the reader saves the block."""
+    files: tuple[tuple[str, str], ...] = ()
+    """The names and texts of the files that the script copies into place."""
 
     def script(self):
         if self.language != "console":
@@ -46,5 +52,21 @@ def blocks(*languages):
                 marker = _MARKER.fullmatch(before.content)
                 place = f"{page.relative_to(CHECKOUT)}:{token.map[0] + 1}"
                 marked = marker.groupdict() if marker else {}
-                found.append(Block(place, token.info, token.content, **marked))
+                file = saved[1] if (saved := _SAVE.fullmatch(before.content)) else None
+                found.append(Block(place, token.info, token.content, **marked, file=file))
     return found
+
+
+def runs():
+    """Returns the blocks to run. Those marked `continued` or `save` join the one before them."""
+    joined = []
+    for block in blocks("sh", "console", "python"):
+        if block.file:
+            text = joined[-1].text + f'$ cp "$PAGE_FILES"/{shlex.quote(block.file)} .\n'
+            files = (*joined[-1].files, (block.file, block.text))
+            joined[-1] = replace(joined[-1], text=text, files=files)
+        elif block.driver == "continued":
+            joined[-1] = replace(joined[-1], text=joined[-1].text + block.text)
+        elif block.driver:
+            joined.append(block)
+    return joined
