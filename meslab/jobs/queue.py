@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from operator import methodcaller
+from typing import Any, NamedTuple
 
 from meslab.base import home
 from meslab.base.errors import DriverDownError, InputError, MeslabError, WaitTimeout
@@ -25,6 +26,14 @@ from meslab.plan.model import Plan
 _MAX_SILENCE = 15.0  # how long the scheduler may fail to answer while its host can be reached
 _PAUSE = 0.2
 _OUT_OF_REACH = "The master's host does not answer. Tasks run on, and meslab keeps trying."
+
+
+class UnfinishedJob(NamedTuple):
+    id: str
+    agents: list[str]
+    """The agents on which its tasks are running."""
+    fits: bool
+    """False if it has tasks to launch that no agent of the given plan could hold."""
 
 
 class JobQueue:
@@ -148,6 +157,36 @@ class JobQueue:
         if self._has_queue():
             self.connection.ask("resume", settings=self.connection.settings())
             self._folders().start_watcher()
+
+    def pause(self, agents: Sequence[str] | None) -> Json:
+        """Launches nothing until `resume`, and ends the tasks on these agents, or on all agents.
+
+        Says what became of the jobs, once those tasks have ended and their results are here.
+        """
+        if not self._has_queue():
+            return {}
+        return self._ask_and_fetch_results("pause", agents=agents)[0]
+
+    def unpause(self) -> None:
+        """Ends a pause in which no node was started. It needs no master."""
+        if self.connection.exists():
+            self.connection.ask("resume", settings=None)
+
+    def unfinished(self, on: Plan | None = None) -> list[UnfinishedJob]:
+        """Returns the jobs that run or wait, in the order of arrival. Never waits for long."""
+        if not self.connection.exists():
+            return []
+        nodes = on and [{"name": n.name, "role": n.role, "flags": n.flags} for n in on.nodes]
+
+        def ask() -> list[UnfinishedJob]:
+            limit = methodcaller("settimeout", _MAX_SILENCE)
+            replies = self.connection.stream("unfinished", {"nodes": nodes}, limit)
+            return [UnfinishedJob(**each) for each in replies]
+
+        with suppress(ConnectionLostError):  # an earlier release's scheduler exits when asked
+            return ask()
+        time.sleep(_PAUSE)
+        return ask()
 
     def release(self) -> None:
         """Has the queue's framework torn down now, if no job is unfinished."""

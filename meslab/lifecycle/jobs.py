@@ -1,9 +1,63 @@
 """Keeps a cluster's job queue in step with its nodes. The queue's code is loaded only if needed."""
 
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
 from meslab.base import home
 from meslab.base.errors import MeslabError
+from meslab.base.wording import listed
 from meslab.drivers.interface import Driver
 from meslab.plan.model import Plan
+
+
+class Interruption(NamedTuple):
+    """What a pause of the queue has done to its jobs."""
+
+    interrupted: Sequence[str] = ()
+    """The jobs whose running tasks were ended."""
+    never_started: Sequence[str] = ()
+    """The jobs that ended without a start: foreground runs, and those that depended on another."""
+    waiting: int = 0
+
+    def sentences(self) -> list[str]:
+        ended = [*self.interrupted, *self.never_started]
+        applies = {
+            f"Ended the running tasks of {listed(self.interrupted)}.": self.interrupted,
+            f"{listed(self.never_started)} ended without having started.": self.never_started,
+            f"While the cluster runs, `meslab retry {ended[0] if len(ended) == 1 else 'JOB'}` "
+            "queues a job's ended tasks again.": ended,
+        }
+        return [sentence for sentence, jobs in applies.items() if jobs]
+
+
+def pause_queue(plan: Plan, driver: Driver, agents: Sequence[str] | None) -> Interruption:
+    """Ends the jobs' tasks on these agents, or on all, and launches none until the queue resumes.
+
+    The nodes can stop without it, so a failure only warns.
+    """
+    if not home.jobs_folder(driver.cluster).exists():
+        return Interruption()
+    from meslab.jobs.queue import JobQueue
+
+    queue, reporter = JobQueue(plan, driver, driver.reporter), driver.reporter
+    try:
+        running = (job for job in queue.unfinished() if job.agents)
+        if ids := [job.id for job in running if agents is None or set(job.agents) & set(agents)]:
+            reporter.note(f"Sending SIGTERM to {listed(ids)}, and waiting for the tasks to end.")
+        return Interruption(**queue.pause(agents))
+    except (MeslabError, OSError) as error:
+        reporter.warn(f"running jobs end without SIGTERM: {getattr(error, 'cause', error)}")
+        return Interruption()
+
+
+def unpause_queue(plan: Plan, driver: Driver) -> None:
+    """Lets the queue go on after a stop or a change has failed. Otherwise the next `up` does."""
+    if home.jobs_folder(driver.cluster).exists():
+        from meslab.jobs.queue import JobQueue
+
+        with suppress(MeslabError, OSError):
+            JobQueue(plan, driver, driver.reporter).unpause()
 
 
 def resume_queue(plan: Plan, driver: Driver) -> None:

@@ -13,7 +13,9 @@ review       tells waiting jobs what they wait for
 """
 
 PACKAGES = ("meslab", "platformdirs", "urllib3")
-PROTOCOL = 1
+PROTOCOL = 2
 """The version of the requests. A scheduler exits when a client has a later version."""
+OLDEST_PROTOCOL = 1
+"""The earliest version that a scheduler still answers."""
 MAX_JOBS = 20_000
 """How many unfinished jobs a queue may have."""

@@ -17,7 +17,7 @@ from pathlib import Path
 from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 from meslab.base.waiting import poll
-from meslab.jobs.scheduler import PROTOCOL
+from meslab.jobs.scheduler import OLDEST_PROTOCOL, PROTOCOL
 from meslab.jobs.scheduler.database import Database
 from meslab.jobs.scheduler.framework import MASTER_LOST, Framework
 from meslab.jobs.scheduler.launcher import LOCK_FILE
@@ -50,7 +50,7 @@ class SchedulerProcess:
         server = Server(listener, self._handle)
         while not self._is_stopping and self._has_folder():
             self._framework.step()
-            if server.clients or self._table.jobs or self._table.write_error:
+            if server.clients or self._framework.has_work or self._table.write_error:
                 self._used_at = time.monotonic()
             elif time.monotonic() - self._used_at > _IDLE_SECONDS:
                 self._table.database.close()
@@ -75,7 +75,7 @@ class SchedulerProcess:
             return
         if protocol > PROTOCOL:  # the client then starts its own scheduler, which reconciles
             os._exit(0)
-        if protocol < PROTOCOL:
+        if protocol < OLDEST_PROTOCOL:
             raise MeslabError("The job queue is run by a newer meslab.", "Upgrade meslab.")
         if kind == "run":
             [job] = self._requests.submit(**request)

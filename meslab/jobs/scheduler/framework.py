@@ -10,7 +10,7 @@ from meslab.jobs.agents import AgentView
 from meslab.jobs.ending import TIMED_OUT
 from meslab.jobs.scheduler.allocation import role_of
 from meslab.jobs.scheduler.loop import Loop
-from meslab.jobs.scheduler.model import Outcome, Settings, TaskRecord
+from meslab.jobs.scheduler.model import Outcome, Pause, Settings, TaskRecord
 from meslab.jobs.scheduler.offer_book import OfferBook
 from meslab.jobs.scheduler.queued_job import QueuedJob
 from meslab.jobs.scheduler.review import ReviewInput, WaitReview, foreign_use, read_cluster
@@ -48,6 +48,12 @@ class Framework:
         return bool(self._offers) or self._is_tearing_down
 
     @property
+    def has_work(self) -> bool:
+        """Whether the process must stay. The jobs of a stopped cluster wait without it."""
+        pause, table = self._table.pause, self._table
+        return bool(table.live or (table.jobs and not (pause and pause.agents is None)))
+
+    @property
     def settings(self) -> Settings:
         return Settings(**self._table.variables["settings"])
 
@@ -70,6 +76,34 @@ class Framework:
         if self._outage:
             self._tracker.end_unconfirmed(list(job.live.values()), outcome)
 
+    def pause(self, agents: list[str] | None) -> None:
+        """Launches nothing more, and ends the tasks on these agents. None stands for a stop."""
+        table = self._table
+        pause = Pause(table.pause.since if table.pause else time.time(), agents)
+        table.set_variable("pause", pause)
+        table.has_changed = True
+        for job in list(table.jobs.values()):
+            if agents is None and not job.is_detached:
+                self.stop(job, pause.outcome)
+            else:
+                self._tracker.kill_tasks(job)
+
+    def unpause(self) -> None:
+        """Lets jobs start again. The pause does not count against the limits of those that wait."""
+        table = self._table
+        if not (pause := table.pause):
+            return
+        table.set_variable("pause", None)
+        table.has_changed = True
+        for job in table.jobs.values():
+            if job.status.reason == pause.reason:
+                table.set_reason(job, None)
+            if job.status.deadline and not job.live:
+                left = min(job.status.deadline - pause.since, job.job.timeout or 0)
+                job.status.deadline = time.time() + left
+                table.save_status(job.id, job.status)
+                self._watch_deadline(job)
+
     def release(self) -> None:
         """Tears the framework down now if it has no job."""
         self._busy_at = 0.0
@@ -85,7 +119,7 @@ class Framework:
         revive = table.has_changed
         if not table.has_changed and not self._has_new_offers:
             table.commit()
-        elif self._offers and table.commit():
+        elif self._offers and not table.pause and table.commit():
             self._allocate(self._offers, revive)
         else:
             self._wait_without_offers()
@@ -93,7 +127,7 @@ class Framework:
             self._tracker.acknowledge()
         if self._offers and not table.jobs and not table.write_error:
             self._tear_down_if_idle(now)
-        if self._waiting and self._offers:
+        if self._waiting and self._offers and not table.pause:
             self._review_soon(has_changed=revive)
 
     def _allocate(self, offers: OfferBook, revive: bool) -> None:
@@ -114,6 +148,7 @@ class Framework:
             if self._outage
             else table.write_error and " ".join(table.write_error.args)
         )
+        why = table.pause.reason if table.pause else why
         table.has_changed = self._has_new_offers = False
         self._set_waiting(list(table.ready()))
         for job in self._waiting:
@@ -148,11 +183,12 @@ class Framework:
             self._watch_deadline(job)
 
     def _watch_deadline(self, job: QueuedJob) -> None:
-        if job.status.deadline:
-            self._loop.later(job.status.deadline - time.time(), partial(self._time_out, job.id))
+        if deadline := job.status.deadline:
+            self._loop.later(deadline - time.time(), partial(self._time_out, job.id, deadline))
 
-    def _time_out(self, job_id: str) -> None:
-        if job := self._table.jobs.get(job_id):
+    def _time_out(self, job_id: str, deadline: float) -> None:
+        job = self._table.jobs.get(job_id)
+        if job and job.status.deadline == deadline and (job.live or not self._table.pause):
             reason = f"The job timed out after {job.job.timeout:g} s."
             self.stop(job, Outcome("failed", TIMED_OUT, reason))
 
@@ -184,6 +220,8 @@ class Framework:
     ) -> None:
         self._review_at = None
         if view is None or offers is not self._offers or self._table.write_error:
+            return
+        if self._table.pause:  # in which agents come and go
             return
         self.on_agents(view.agents)
         offers.foreign_use = foreign_use(view.agents, (before | self._table.live).values())
@@ -256,6 +294,10 @@ class Framework:
         is_lost = isinstance(error, UnreachableError)
         why = f"The master does not answer. {RESTART_HINT}" if is_lost else " ".join(error.args)
         self._outage = self._outage[0] if self._outage else now, why
+        if is_lost and (pause := self._table.pause):  # other runs outlast the master's restart
+            tasks = list(filter(pause.ends, self._table.live.values()))
+            self._tracker.end_unconfirmed(tasks, pause.outcome)
+            return
         if not is_lost or now - self._outage[0] >= self.settings.max_master_outage:
             self.end_foreground_runs(MASTER_LOST if is_lost else Outcome("failed", 1, why))
 

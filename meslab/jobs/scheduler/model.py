@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from meslab.base.errors import RESUME_HINT
 from meslab.base.recordio import Json
 from meslab.drivers.interface import TaskCommand
 from meslab.drivers.loopback import LOOPBACK
@@ -95,6 +96,30 @@ class Outcome(NamedTuple):
 
 
 CLIENT_DIED = Outcome("killed", KILLED, "The job was ended because its `meslab run` had died.")
+
+
+class Pause(NamedTuple):
+    """A time in which nothing is launched, because nodes are stopped or are being replaced."""
+
+    since: float
+    agents: list[str] | None
+    """The agents whose tasks are ended, or None if the whole cluster stops."""
+
+    @property
+    def outcome(self) -> Outcome:
+        """Returns the outcome of the tasks that are ended."""
+        cause = "`meslab stop`" if self.agents is None else "a change of the cluster's spec"
+        return Outcome("killed", KILLED, f"The task was ended by {cause}.")
+
+    @property
+    def reason(self) -> str:
+        """Returns what the waiting jobs wait for."""
+        if self.agents is None:
+            return f"The cluster is stopped. {RESUME_HINT}"
+        return "The queue is paused until `meslab up` has changed the cluster."
+
+    def ends(self, task: "TaskRecord") -> bool:
+        return self.agents is None or task.agent in self.agents
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from meslab.base.errors import RESTART_HINT, InputError, MeslabError
 from meslab.base.recordio import Json
 from meslab.base.waiting import poll
 from meslab.jobs.agents import ClusterAgents, candidates, explain_no_candidate
+from meslab.jobs.job import Job
 from meslab.jobs.scheduler.database import JobRow
 from meslab.jobs.scheduler.framework import Framework
 from meslab.jobs.scheduler.loop import Loop
@@ -25,12 +26,14 @@ from meslab.jobs.scheduler.model import (
 )
 from meslab.jobs.scheduler.outputs import OutputStore
 from meslab.jobs.scheduler.table import JobTable
+from meslab.plan.model import Plan
 
 Replies = Iterator[Json]
 
 _MIN_ABSENCE_AT_START = 10.0  # in which the clients of a crashed scheduler connect again
 _MAX_RELEASE_WAIT = 10.0
 _FOLDERS_INTERVAL = 0.5
+_PAUSE_INTERVAL = 0.05
 
 
 class Requests:
@@ -50,6 +53,8 @@ class Requests:
         def add() -> JobRow:
             if table.database.find(parsed.token):
                 return table.row(parsed.token)
+            if (pause := table.pause) and pause.agents is None and not parsed.detached:
+                raise MeslabError(pause.reason)
             self._framework.confirm_master(settings)
             row = table.add(parsed, job_id)
             if not parsed.detached and row.id in table.jobs:
@@ -70,10 +75,57 @@ class Requests:
             raise MeslabError(why, RESTART_HINT)
         self._loop.post(partial(self._framework.on_agents, agents))
 
-    def resume(self, settings: Json) -> Replies:
-        """Takes the cluster's present nodes, after a client has started some."""
-        self._loop.call(partial(self._framework.confirm_master, settings))
+    def resume(self, settings: Json | None) -> Replies:
+        """Takes the cluster's present nodes, after a client has started some. Ends any pause."""
+        if settings:
+            self._loop.call(partial(self._framework.confirm_master, settings))
+        self._loop.call(self._framework.unpause)
         yield from ()
+
+    def pause(self, agents: list[str] | None) -> Replies:
+        """Pauses the queue, and replies once the tasks on the agents have ended and are stored."""
+        table = self._table
+
+        def begin() -> tuple[list[str], list[str]]:
+            unfinished = list(table.jobs)
+            on_agents = (t.job for t in table.live.values() if agents is None or t.agent in agents)
+            interrupted = list(dict.fromkeys(on_agents))
+            self._framework.pause(agents)
+            return unfinished, interrupted
+
+        def is_done() -> bool:
+            pause = table.pause
+            is_ending = pause and any(map(pause.ends, table.live.values()))
+            table.commit()
+            return not is_ending
+
+        def never_started() -> list[str]:
+            ended = (table.row(each) for each in unfinished if each not in table.jobs)
+            return [row.id for row in ended if not row.status.started]
+
+        unfinished, interrupted = self._loop.call(begin)
+        while not self._loop.call(is_done):  # the tracker gives up on a task after its grace period
+            time.sleep(_PAUSE_INTERVAL)
+        yield {
+            "interrupted": interrupted,
+            "never_started": self._loop.call(never_started),
+            "waiting": self._loop.call(lambda: sum(bool(j.pending) for j in table.jobs.values())),
+        }
+
+    def unfinished(self, nodes: list[Json] | None) -> Replies:
+        """Yields each unfinished job with its agents, and whether it could run on these nodes."""
+        plan = Plan.from_json({"nodes": nodes}) if nodes else None
+
+        def describe(job_id: str) -> Json | None:
+            if not (job := self._table.jobs.get(job_id)):
+                return None
+            agents = sorted({task.agent for task in job.live.values()})
+            fits = not plan or not job.pending or _fits(job.job, plan)
+            return {"id": job_id, "agents": agents, "fits": fits}
+
+        for job_id in self._loop.call(lambda: list(self._table.jobs)):
+            if found := self._loop.call(partial(describe, job_id)):
+                yield found
 
     def follow(
         self, job: str, on_hangup: Callable[[Callable[[], None]], None], is_owner: bool = False
@@ -203,3 +255,11 @@ class Requests:
             lambda: self._table.jobs or not self._framework.is_subscribed, _MAX_RELEASE_WAIT, 0.002
         )
         yield from ()
+
+
+def _fits(job: Job, plan: Plan) -> bool:
+    try:
+        explain_no_candidate(job, plan, [])
+    except InputError:
+        return False
+    return True

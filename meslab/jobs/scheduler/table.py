@@ -19,6 +19,7 @@ from meslab.jobs.scheduler.model import (
     UNFINISHED_STATES,
     JobStatus,
     Outcome,
+    Pause,
     Submission,
     TaskRecord,
 )
@@ -62,6 +63,11 @@ class JobTable:
             self._enter(job)
 
     # Reading.
+
+    @property
+    def pause(self) -> Pause | None:
+        stored = self.variables.get("pause")
+        return Pause(*stored) if stored else None
 
     def ready(self) -> Iterator[QueuedJob]:
         """Yields the jobs that may launch tasks, in order. The caller may launch meanwhile.

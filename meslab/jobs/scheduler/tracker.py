@@ -102,15 +102,22 @@ class TaskTracker:
             self.kill_tasks(job)
 
     def kill_tasks(self, job: QueuedJob) -> None:
-        """Kills the job's live tasks, if the job is being stopped or its gang has failed."""
-        tasks = [task for task in job.live.values() if task.id not in self._killed]
-        if not tasks or not (outcome := job.kill_outcome):
+        """Kills those live tasks that a stop of the job, its failed gang or a pause is to end."""
+        unkilled = (task for task in job.live.values() if task.id not in self._killed)
+        tasks = [task for task in unkilled if self._kill_outcome(job, task)]
+        if not tasks or not (outcome := self._kill_outcome(job, tasks[0])):
             return
         self._killed.update(task.id for task in tasks)
         for task in tasks:
             self.send_kill(task.id, task.agent_id)
         self._loop.later(
             job.job.grace + _KILL_MARGIN, partial(self.end_unconfirmed, tasks, outcome)
+        )
+
+    def _kill_outcome(self, job: QueuedJob, task: TaskRecord) -> Outcome | None:
+        pause = self._table.pause
+        return job.status.stop or (
+            pause.outcome if pause and pause.ends(task) else job.kill_outcome
         )
 
     def send_kill(self, task_id: str, agent_id: str) -> None:
@@ -222,7 +229,7 @@ class TaskTracker:
         exit_code, reason = ending_of(status, task.agent, task.amounts["mem"])
         outcome = Outcome("failed" if exit_code else "finished", exit_code, reason)
         if status["state"] == "TASK_KILLED":
-            outcome = job.kill_outcome or outcome
+            outcome = self._kill_outcome(job, task) or outcome
         is_confirmed = status.get("source") != "SOURCE_MASTER"
         if not is_confirmed or not (job.is_detached or self._lacks_cards(task)):
             self._acknowledge_later(status)
