@@ -43,17 +43,6 @@ def first_ports(spec: Spec) -> Ports:
     )
 
 
-def current_ports(plan: Plan, spec: Spec) -> Ports:
-    """Returns the ports with which planning this spec again gives each node its current ports."""
-    in_order = sorted(plan.nodes, key=lambda node: node.role == "zookeeper")
-    groups = [group for group in spec.agents for _ in range(group.count or 0)]
-    agents = zip(plan.agents, groups, strict=True)
-    return Ports(
-        tuple(port for node in in_order for port in daemon_ports(node)),
-        tuple(_union(node.resources) for node, group in agents if not group.given("ports")),
-    )
-
-
 def daemon_ports(node: PlannedNode) -> list[int]:
     callback = node.container and node.container.environment.get(CALLBACK_PORT)
     return [node.address[1], *([int(callback)] if callback else [])]
