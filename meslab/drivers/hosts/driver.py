@@ -29,11 +29,13 @@ from meslab.drivers.hosts.engines import Engines
 from meslab.drivers.hosts.firewall import HostFirewall
 from meslab.drivers.hosts.folder_copies import FolderCopies
 from meslab.drivers.hosts.hosts_file import HostsRecord, KnownHost, recorded_clusters
+from meslab.drivers.hosts.login import Login
 from meslab.drivers.hosts.survey import HOST_FOLDER
 from meslab.drivers.hosts.task_images import load_on_host
 from meslab.drivers.hosts.tunnel_process import TunnelProcess
 from meslab.drivers.interface import Command, Driver, Fault, Streams, TaskCommand
 from meslab.drivers.optional import FirewallStatus, RemoteHosts
+from meslab.plan.container import SHARED_FOLDER
 from meslab.plan.model import Plan, PlannedNode
 
 # Signals the agent daemon. On an older node image it has no pid file, and is the child of the
@@ -44,6 +46,14 @@ for file in $(grep -lzs '^--work_dir[=]' /proc/[0-9]*/cmdline); do
   process=${file%/*}
   ! grep -q '^PPid:[[:space:]]*1$' "$process/status" || kill -s "$1" "${process##*/}"
 done
+"""
+# The engine writes /etc/hosts anew at each start, so the node's entrypoint reads the shared file.
+_SET_ADDRESSES = f"""
+new=$(mktemp {SHARED_FOLDER}/hosts.XXXXXX)
+printf '%s\\n' "$@" >"$new"
+all=$(awk 'NR == FNR {{ known[$2]; print; next }} !($2 in known)' "$new" /etc/hosts)
+mv "$new" {SHARED_FOLDER}/hosts
+printf '%s\\n' "$all" >/etc/hosts
 """
 
 _T = TypeVar("_T")
@@ -144,6 +154,35 @@ class HostedDriver(Driver, RemoteHosts):
                 )
 
         parallel_map({node.host for node in nodes}, on)
+
+    def discard(self, node: PlannedNode) -> None:
+        with suppress(DriverDownError), self._engines.of(str(node.host)) as engine:
+            NodeContainers(engine, self._labels).discard(node)
+
+    def leave_unused_hosts(self, plan: Plan) -> None:
+        record = self._record
+        if unused := [host for host in record.hosts if not plan.on(host.login.name)]:
+            self._uninstall([host.login for host in unused])
+            rest = [host for host in record.hosts if host not in unused]
+            self._hosts_file.write(replace(record, hosts=rest))
+            self._tunnels.ensure()
+
+    def _uninstall(self, logins: list[Login]) -> None:
+        """Removes the cluster from hosts that it leaves. Instances are terminated instead."""
+
+    def _announce_addresses(self, plan: Plan, agents: Sequence[PlannedNode]) -> None:
+        """Tells running agents the addresses of the nodes that were added after their start."""
+        lines = [f"{address} {name}" for name, address in plan.addresses.items()]
+
+        def announce(agent: PlannedNode) -> None:
+            try:
+                with self._engines.of(str(agent.host)) as engine:
+                    output_of(engine, self._labels.name(agent.name), _SET_ADDRESSES, *lines)
+            except MeslabError as error:
+                what = f"tasks on {agent.name} do not know the names of added nodes"
+                self.reporter.warn(f"{what}: {error.cause}")
+
+        parallel_map(agents, announce)
 
     def set_fault(self, plan: Plan, node: PlannedNode, fault: Fault, on: bool) -> None:
         with self._engines.of(str(node.host)) as engine:

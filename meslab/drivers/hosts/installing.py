@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -76,13 +76,15 @@ class InstallingDriver(HostedDriver):
         return None
 
     def inventory(self, spec: Spec, plan: Plan) -> str:
-        return self._inventory(spec, plan, keep_running_nodes=False)
+        return self._inventory(spec, plan, running={})
 
-    def _inventory(self, spec: Spec, plan: Plan, keep_running_nodes: bool) -> str:
-        """Returns the inventory. Compose would replace a running node for a new image or group."""
+    def _inventory(self, spec: Spec, plan: Plan, running: Mapping[str, Json]) -> str:
+        """Returns the inventory, with which the playbook leaves these containers as they are."""
         found = self._survey(spec)
         variables = {login.name: self._variables(each) for login, each in found.items()}
-        running = self._containers() if keep_running_nodes else {}
+        for host, extras in variables.items():
+            if names := [node.name for node in plan.on(host) if node.name in running]:
+                extras["nodes_kept"] = names
         images = {name: each["Image"] for name, each in running.items()}
         lacking = self._on_firewalls(plan, HostFirewall.agents_without_group) if running else {}
         kept = [name for names in lacking.values() for name in names or () if name in running]
@@ -95,7 +97,7 @@ class InstallingDriver(HostedDriver):
             wanted = {node.name for node in nodes}
             others = [node for node in plan.nodes if node.name not in wanted]
             running = self.running() if others else set()
-            self._install(spec, plan)  # which starts every node
+            self._install(spec, plan, wanted)  # which starts every node
             self.stop([node for node in others if node.name not in running])
         self._tunnels.ensure()
 
@@ -134,13 +136,18 @@ class InstallingDriver(HostedDriver):
             return False
         return True
 
-    def _install(self, spec: Spec, plan: Plan) -> None:
+    def _install(self, spec: Spec, plan: Plan, starting: Collection[str] = ()) -> None:
         from meslab.drivers.hosts.playbook import set_up
 
         found = {login: each for login, each in self._survey(spec).items() if plan.on(login.name)}
         self._ask_permission(found)
         hosts = [_known_host(login, each, plan.on(login.name)) for login, each in found.items()]
-        inventory = self._inventory(spec, plan, keep_running_nodes=bool(self._record.applied))
+        # A host that the plan has dropped stays on record until `leave_unused_hosts`.
+        unused = (host for name, host in self._hosts.items() if not plan.on(name))
+        hosts += [replace(host, ports=[], task_ports=[]) for host in unused]
+        alive = self._containers() if any(n.name not in starting for n in plan.nodes) else {}
+        running = {name: each for name, each in alive.items() if name not in starting}
+        inventory = self._inventory(spec, plan, running)
         record = replace(self._record, hosts=hosts, applied="")
         self._hosts_file.write(record)
         if plan.login:
@@ -152,6 +159,7 @@ class InstallingDriver(HostedDriver):
         if self._may_join_docker:
             self._tunnels.stop()  # its SSH sessions do not have the group docker yet
         self._tunnels.stop_if_outdated()
+        self._announce_addresses(plan, [node for node in plan.agents if node.name in running])
 
     def _ask_sudo_passwords(self, found: Surveys) -> None:
         for login, each in found.items():

@@ -81,7 +81,28 @@ class SshDriver(InstallingDriver):
             login: each for login, each in found.items() if self._labels.network in each.projects
         }
 
+    def _uninstall(self, logins: list[Login]) -> None:
+        for login in logins:
+            try:
+                problems = self._remove_where_possible([login])
+            except MeslabError as error:
+                problems = [error.cause]
+            for problem in problems:
+                self.reporter.warn(
+                    f"the cluster was not removed from {login.name}: {problem} To remove it, run "
+                    f"`sudo sh {HOST_FOLDER}/{self._labels.network}/remove` there"
+                )
+
     def _remove_from(self, logins: list[Login]) -> None:
+        if problems := self._remove_where_possible(logins):
+            raise DriverDownError(
+                "\n".join([*problems, "The cluster's nodes there were not removed."]),
+                f"Try again later. If that host is gone for good, delete {self._hosts_file.folder}",
+            )
+        self._forget()
+
+    def _remove_where_possible(self, logins: list[Login]) -> list[str]:
+        """Removes the cluster from the hosts that answer. Returns why each other host does not."""
         project, problems = self._labels.network, []
 
         def try_survey(login: Login) -> HostSurvey | None:
@@ -104,12 +125,7 @@ class SshDriver(InstallingDriver):
         found = {login: each for login, each in surveys if each and project in each.projects}
         self._ask_sudo_passwords(found)
         parallel_map(found, remove)
-        if problems:
-            raise DriverDownError(
-                "\n".join([*problems, "The cluster's nodes there were not removed."]),
-                f"Try again later. If that host is gone for good, delete {self._hosts_file.folder}",
-            )
-        self._forget()
+        return problems
 
     def _survey(self, spec: Spec) -> Surveys:
         if not spec.hosts:

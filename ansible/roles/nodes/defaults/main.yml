@@ -1,2 +1,3 @@
 ---
 nodes_patience: 120
+nodes_kept: []

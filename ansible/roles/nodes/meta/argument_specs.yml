@@ -27,6 +27,11 @@ argument_specs:
         description: The labels by which meslab knows the cluster's containers.
         type: dict
         required: true
+      nodes_kept:
+        description: The nodes whose containers are not replaced, even if their settings differ.
+        type: list
+        elements: str
+        default: []
       nodes_patience:
         description: Seconds to wait for each node to listen. With 0, the play does not wait.
         type: int

@@ -16,7 +16,7 @@
     mode: "0600"
 
 - name: Start the nodes
-  ansible.builtin.script: start {{ meslab_project | quote }} {{ engine_found.compose }}
+  ansible.builtin.script: start {{ meslab_project | quote }} {{ nodes_kept | join(' ') | quote }} {{ engine_found.compose }}
   register: nodes_start
   changed_when: "'changed' in nodes_start.stdout_lines"
 
