@@ -7,6 +7,7 @@ from typing import Any
 from meslab.api.cluster import Cluster
 from meslab.base.errors import DeclinedError, InputError, MeslabError
 from meslab.base.reporter import Reporter
+from meslab.lifecycle.target import stored_spec_or
 from meslab.lifecycle.up import PortTakenError, bring_up
 from meslab.spec.load import load_spec
 from meslab.spec.model import Spec
@@ -33,10 +34,11 @@ def up(
     yes: bool = False,
     private: bool = False,
 ) -> Cluster:
-    """Starts a cluster, or restarts its dead nodes, and returns it once it is usable.
+    """Starts, resumes or changes a cluster, and returns it once it is usable.
 
     `spec` is the path of a meslab.yaml, or a mapping with its keys. The other arguments override
-    it as the options of `meslab up` do. `yes` agrees to all that the command would ask.
+    it as the options of `meslab up` do. `yes` agrees to all that the command would ask. Given
+    only `name` or `driver`, an existing cluster keeps its spec.
 
     With `private`, the cluster is that of `meslab with`. It is always new, has a name of its own
     that starts with `name`, and is removed when this process ends, even by SIGKILL.
@@ -54,6 +56,8 @@ def up(
         from meslab.api.private import start_private_cluster
 
         return start_private_cluster(loaded, name, reporter, retain)
+    if spec is None and all(options[key] is None for key in options.keys() - {"name", "driver"}):
+        loaded = stored_spec_or(loaded)
     return start_cluster(loaded, reporter, retain)
 
 

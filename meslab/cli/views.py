@@ -7,7 +7,7 @@ from dataclasses import asdict
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from meslab.base.errors import RESTART_HINT
+from meslab.base.errors import RESTART_HINT, RESUME_HINT
 from meslab.cli.console import say, show, show_json, show_table
 
 if TYPE_CHECKING:
@@ -31,7 +31,9 @@ def show_status(status: dict[str, Any], as_json: bool) -> None:
         show(f"{node} is {'cut off' if fault == 'cut' else fault} by an injected fault.")
     for host in status["hosts"]:
         show(f"Host {host['name']}: {', '.join(host['nodes'])}")
-    if status["driver"] == "ec2":
+    if status["driver"] == "ec2" and (
+        status["state"] != "stopped" or _has_passed(status["expires"])
+    ):
         show(_expiry(status["expires"]))
     show("")
     rows = []
@@ -41,13 +43,19 @@ def show_status(status: dict[str, Any], as_json: bool) -> None:
     show_table(["AGENT", "STATE", "CPUS", "MEMORY (MB)", "GPUS", "GPU MODE"], rows)
     if status["faults"]:
         show("\n`meslab node resume NODE` ends a pause or a cut.")
+    elif status["state"] == "stopped":
+        show(f"\nThe cluster is stopped. {RESUME_HINT}")
     elif status["state"] != "running":
         show(f"\n`meslab logs NODE` shows a node's log. {RESTART_HINT}")
 
 
+def _has_passed(expires: str | None) -> bool:
+    return bool(expires and datetime.fromisoformat(expires).timestamp() <= time.time())
+
+
 def _expiry(expires: str | None) -> str:
     if not expires:
-        return "The instances never stop themselves. They cost money until `meslab down`."
+        return "The instances never stop themselves. `meslab stop` stops them."
     moment = datetime.fromisoformat(expires).astimezone()
     minutes = round((moment.timestamp() - time.time()) / 60)
     if minutes <= 0:

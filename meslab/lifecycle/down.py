@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from meslab.base import home
+from meslab.base.errors import MeslabError, MeslabWarning
 from meslab.base.reporter import Reporter
+from meslab.base.wording import named
 from meslab.drivers.optional import RemoteHosts
 from meslab.drivers.registry import all_drivers, open_as, open_driver
 from meslab.lifecycle.jobs import stop_queue
@@ -15,6 +18,29 @@ from meslab.state.store import DamagedStateError, Store, stored_names
 
 if TYPE_CHECKING:
     from meslab.spec.model import Spec
+
+
+def what_down_ends(name: str) -> list[str]:
+    """Returns a phrase for each kind of work that the cluster has, as far as it can be asked."""
+    from meslab.lifecycle.faults import Faults
+    from meslab.lifecycle.work import read_work, tasks_by_framework
+
+    try:
+        if not (record := Store(name).read()):
+            return []
+    except MeslabError:
+        return []
+    with warnings.catch_warnings():  # the removal itself reports the hosts that do not answer
+        warnings.simplefilter("ignore", MeslabWarning)
+        work = read_work(Faults(record, open_driver(record.driver, name)))
+    kinds = {
+        "the running job": [job.id for job in work.jobs if job.agents],
+        "the waiting job": [job.id for job in work.jobs if not job.agents],
+        "the app": work.apps,
+        "the volume": [volume for agent in work.reserved for volume in work.volumes_on(agent)],
+    }
+    others = tasks_by_framework([task for task in work.tasks if not task.is_marathons])
+    return [named(kind, names) for kind, names in kinds.items() if names] + others
 
 
 def remove_cluster(name: str, reporter: Reporter, keeps_logs: bool = False) -> bool:

@@ -148,5 +148,6 @@ def check_ports(nodes: Sequence[PlannedNode], cluster: str) -> None:
             port = node.address[1]
             raise MeslabError(
                 f"{node.name} cannot restart, because another program has taken its port {port}.",
-                f"End that program, or run `meslab down --name {cluster}` and start afresh.",
+                f"End that program, or run `meslab stop --name {cluster}`. "
+                "`meslab up` then moves the whole cluster to other ports.",
             )

@@ -1,6 +1,5 @@
 """Resolves a spec against the stored cluster and the driver. Nothing here changes a cluster."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +10,11 @@ from meslab.drivers.interface import Driver
 from meslab.drivers.optional import RemoteHosts
 from meslab.drivers.registry import choose_driver, open_driver
 from meslab.lifecycle.discovery import Discovery
+from meslab.plan.changes import NodeChanges, node_changes
 from meslab.plan.defaults import fill_in
 from meslab.plan.facts import Capabilities
 from meslab.plan.model import Plan, PlannedNode
-from meslab.spec.difference import differences, only_flags_changed
+from meslab.spec.difference import differences, why_not_in_place
 from meslab.spec.model import Spec
 from meslab.state.store import Record, Store
 
@@ -44,11 +44,15 @@ class Target:
         spec = self.spec
         return differences(self.existing.parsed_spec(), spec) if self.existing else []
 
-    def keeps_its_hosts(self) -> bool:
-        """Returns whether the cluster exists on remote hosts, and at most its flags change."""
-        return bool(
-            self.existing and self.spec.has_remote_hosts and only_flags_changed(self.changes())
-        )
+    def why_not_in_place(self) -> str | None:
+        """Returns why the existing cluster cannot take this spec, or None if it can."""
+        return why_not_in_place(self.existing.parsed_spec(), self.spec) if self.existing else None
+
+    def node_changes(self, plan: Plan, before: Plan | None = None) -> NodeChanges:
+        """Compares a plan with `before`, which by default is the existing cluster's."""
+        assert self.existing
+        has_other_names = self.existing.parsed_spec().allowed_hosts != self.spec.allowed_hosts
+        return node_changes(before or self.existing.plan, plan, restart_guarded=has_other_names)
 
     def running(self) -> set[str]:
         """Returns the names of the nodes that are alive."""
@@ -67,8 +71,8 @@ class Target:
         """Returns the nodes that are not running, or whose settings differ from the plan."""
         if not self.existing:
             return list(plan.nodes)
-        alive, before = self.running(), self.existing.plan.nodes
-        return [node for node in plan.nodes if node.name not in alive or node not in before]
+        staying = self.running() - self.node_changes(plan).ending
+        return [node for node in plan.nodes if node.name not in staying]
 
 
 def resolve(asked: Spec, reporter: Reporter | None = None) -> Target:
@@ -84,26 +88,15 @@ def resolve(asked: Spec, reporter: Reporter | None = None) -> Target:
     return Target(asked, driver, driver.capabilities(asked), existing, why, Discovery(driver))
 
 
-def confirm_changes(target: Target, confirm: Callable[[str], bool]) -> None:
-    """Raises DeclinedError if the cluster exists with another spec.
-
-    Remote hosts take long to set up, so there the user may agree to restart nodes instead.
-    """
-    if not (changes := target.changes()):
-        return
-    name, listed = target.spec.name, "".join(f"\n  {change}" for change in changes)
-    fix = "To keep the cluster, give `up` the options that it was started with. "
-    if target.keeps_its_hosts():
-        question = "Restart the nodes that change, and end their tasks?"
-        if confirm(f"The spec has changed:{listed}\n{question}"):
-            return
-        fix += "--yes restarts the nodes that change, and ends their tasks."
-    else:
-        fix += f"To replace the cluster, run `meslab down --name {name}` first."
-    raise DeclinedError(
-        f"The cluster {name!r} exists with another spec, and was left as it is:{listed}",
-        f"{fix} Another --name starts a second cluster.",
-    )
+def stored_spec_or(default: Spec) -> Spec:
+    """Returns the spec for an `up` that was given none: the cluster's own, if it exists."""
+    existing = Store(default.name).read()
+    if not existing or default.driver not in ("auto", existing.driver):
+        return default
+    filled = existing.parsed_spec()
+    # A filled-in group counts an agent for each shared GPU, and EC2 would launch as many instances.
+    is_reusable = filled.driver != "ec2" or not any(group.share for group in filled.agents)
+    return existing.asked_spec() or (filled if is_reusable else default)
 
 
 def _driver_of_unfinished_up(spec: Spec) -> str | None:

@@ -1,4 +1,4 @@
-"""Starts a cluster as its spec describes, and rolls back if that fails."""
+"""Starts, resumes or changes a cluster as its spec describes, and rolls back if that fails."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -9,10 +9,11 @@ from meslab.base.reporter import Reporter
 from meslab.drivers.interface import Driver
 from meslab.drivers.loopback import can_listen
 from meslab.drivers.optional import Billed, RemoteHosts
+from meslab.lifecycle.consent import confirm_change, refuse_impossible_change
 from meslab.lifecycle.faults import Faults, check_ports
 from meslab.lifecycle.jobs import resume_queue
-from meslab.lifecycle.planning import plan_with_ports, preview
-from meslab.lifecycle.target import Target, confirm_changes, resolve
+from meslab.lifecycle.planning import expected_changes, plan_with_ports, preview
+from meslab.lifecycle.target import Target, resolve
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.model import Spec
 from meslab.state.readiness import wait_until_usable
@@ -30,7 +31,7 @@ class PortTakenError(MeslabError):
 
 
 def bring_up(asked: Spec, reporter: Reporter, retain: bool) -> tuple[Record, bool]:
-    """Creates the cluster, or restarts its dead nodes. Returns its record, and whether it is new.
+    """Creates, resumes or changes the cluster. Returns its record, and whether it is new.
 
     With `retain`, a new cluster that fails to start is kept.
     """
@@ -44,8 +45,11 @@ def bring_up(asked: Spec, reporter: Reporter, retain: bool) -> tuple[Record, boo
             target = replace(target, capabilities=driver.prepare(without_marathon))
 
         # Preview. Bad input is refused here, before anything is paid for or started.
-        confirm_changes(target, reporter.confirm)
-        expected = preview(target, reporter.warn)
+        refuse_impossible_change(target)
+        expected, agreed = preview(target, reporter.warn), set()
+        if target.changes():
+            confirm_change(target, expected, changes := expected_changes(target, expected))
+            agreed = changes.ending
 
         with _mentioning_costs(driver):
             if isinstance(driver, RemoteHosts) or target.nodes_to_start(expected):
@@ -64,24 +68,53 @@ def bring_up(asked: Spec, reporter: Reporter, retain: bool) -> tuple[Record, boo
 
             # Plan. The preview has given its warnings already.
             with plan_with_ports(target, warn=lambda repeated: None) as plan:
-                record = Record(asked.name, driver.name, target.spec.to_dict(), plan)
-                nodes = _clear_dead_nodes(target, plan) if target.existing else plan.nodes
-                if not target.existing:
-                    _remove_leftovers(target, store)
+                filled, given = target.spec.to_dict(), target.asked.to_dict()
+                record = Record(asked.name, driver.name, filled, plan, asked=given)
 
                 # Start and wait. If either fails, roll back.
-                with _rolling_back(target, plan, nodes, retain):
-                    store.write(record)  # first, so that a crash leaves a known cluster
-                    if nodes:
-                        driver.start(target.spec, plan, nodes)
-                    else:
-                        driver.reconnect(target.spec, plan)
-                    wait_until_usable(plan, nodes, driver, reporter)
-                resume_queue(plan, driver)
+                if target.existing and target.changes():
+                    _change(target, record, agreed)
+                else:
+                    _start(target, record, retain)
 
     for notice in _fallback_notices(asked, target):
         reporter.note(notice)
     return record, not target.existing
+
+
+def _start(target: Target, record: Record, retain: bool) -> None:
+    """Starts a new cluster, or the nodes of an existing cluster that are not running."""
+    driver, plan, store = target.driver, record.plan, Store(record.name)
+    if target.existing:
+        nodes = _clear_dead_nodes(target, plan)
+        record = replace(record, deactivated=target.existing.deactivated)
+    else:
+        nodes = plan.nodes
+        _remove_leftovers(target, store)
+    with _rolling_back(target, plan, nodes, retain):
+        store.write(record)  # first, so that a crash leaves a known cluster
+        if nodes:
+            driver.start(target.spec, plan, nodes)
+        else:
+            driver.reconnect(target.spec, plan)
+        wait_until_usable(plan, nodes, driver, driver.reporter)
+    if record.deactivated:
+        from meslab.lifecycle.draining import reactivate_agents
+
+        reactivate_agents(Faults(record, driver))
+    resume_queue(plan, driver)
+    if isinstance(driver, RemoteHosts):
+        driver.leave_unused_hosts(plan)  # which a change that was cut short has left
+
+
+def _change(target: Target, record: Record, agreed: set[str]) -> None:
+    """Applies a changed spec. Asks again if it stops other nodes than the user has agreed to."""
+    from meslab.lifecycle.change import apply_change
+
+    changes = target.node_changes(record.plan)
+    if (changes.ending - agreed) & target.running():
+        confirm_change(target, record.plan, changes)
+    apply_change(target, record)
 
 
 def _remove_leftovers(target: Target, store: Store) -> None:
@@ -102,7 +135,10 @@ def _clear_dead_nodes(target: Target, plan: Plan) -> Sequence[PlannedNode]:
     if not (nodes := target.nodes_to_start(plan)):
         reporter.note(f"The cluster {driver.cluster!r} is already running.")
         return nodes
-    reporter.note(f"Restarting {', '.join(node.name for node in nodes)}.")
+    if len(nodes) == len(plan.nodes):
+        reporter.note(f"Resuming the cluster {driver.cluster!r}.")
+    else:
+        reporter.note(f"Restarting {', '.join(node.name for node in nodes)}.")
     driver.stop(nodes)
     check_ports(nodes, driver.cluster)
     return nodes
@@ -126,7 +162,7 @@ def _fallback_notices(asked: Spec, target: Target) -> list[str]:
     if asked.marathon is None and not target.spec.marathon:
         why = capabilities.alternative or (
             "The cluster was started with --no-marathon. "
-            "To add Marathon, run `meslab down`, then `meslab up`."
+            "To add Marathon, put `marathon: true` in meslab.yaml, and run `meslab up`."
         )
         notices.append(f"This cluster has no Marathon. {why}")
     return notices

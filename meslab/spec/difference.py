@@ -12,15 +12,29 @@ from meslab.spec.model import Spec
 _REAPPLIED_KEYS = re.compile(r"(ec2\.(ttl|ssh_from)|images\.spark)\b")
 _SECRET_FLAGS = "|".join([*SECRET_JSON_FLAGS, MARATHON_SECRET_FLAG])
 _SECRET_KEYS = re.compile(rf"auth\[\d+]\.secret|.*flags\.({_SECRET_FLAGS})")
-_NODE_FLAG_KEYS = re.compile(
-    r"(agents\[\d+]\.(resources|attributes|flags|gpus|discover|devices|modules)"
-    r"|\w+_flags|quick_faults|ip_hostnames|allowed_hosts)\b"
-)
 
 
-def only_flags_changed(changes: list[str]) -> bool:
-    """Returns whether the changes keep the same nodes on the same hosts."""
-    return all(map(_NODE_FLAG_KEYS.match, changes))
+def why_not_in_place(old: Spec, new: Spec) -> str | None:
+    """Returns why a cluster cannot go from one filled-in spec to the other, or None if it can."""
+    if old.driver != new.driver:
+        return "A cluster cannot move to another driver."
+    if old.masters != new.masters:
+        return "The number of masters cannot change, since their registry depends on it."
+    if bool(old.auth) != bool(new.auth):
+        return "`auth` cannot be turned on or off, since a framework cannot change its principal."
+    if old.driver != "ssh":
+        return None
+    if _hosts_of_masters(old) != _hosts_of_masters(new):
+        return "The masters run on the first hosts, and cannot move to others."
+    before = {host.label: host for host in old.hosts}
+    for host in new.hosts:
+        if before.get(host.label, host) != host:
+            return f"The entry of the host {host.label} cannot change while the cluster is on it."
+    return None
+
+
+def _hosts_of_masters(spec: Spec) -> list[str]:
+    return [spec.hosts[index % len(spec.hosts)].label for index in range(spec.masters)]
 
 
 def differences(old: Spec, new: Spec) -> list[str]:

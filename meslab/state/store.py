@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 VERSION = 1
 _FILE = "state.json"
 _ROLES = ("master", "agent", "zookeeper", "marathon")
-_FAULT_KEYS = ("faults", "last_ids")
+_OPTIONAL_KEYS = ("faults", "last_ids", "asked", "deactivated")
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,22 @@ class Record:
     """Each agent's id before its fault. A master knows an unreachable agent only by its id."""
     plan_at_up: Plan | None = None
     """The plan as the last `up` left it, if agents have been added or removed since."""
+    asked: Json | None = None
+    """The spec before its defaults were filled in. An earlier release did not store it."""
+    deactivated: list[str] = field(default_factory=list)
+    """The ids of the agents that meslab has deactivated, and has yet to reactivate."""
 
     def parsed_spec(self) -> "Spec":
+        return self._parsed(self.spec)
+
+    def asked_spec(self) -> "Spec | None":
+        return self._parsed(self.asked) if self.asked else None
+
+    def _parsed(self, data: Json) -> "Spec":
         from meslab.spec.model import Spec
 
         try:
-            return Spec.model_validate(self.spec)
+            return Spec.model_validate(data)
         except ValueError as error:
             raise Store(self.name).damaged(error) from error
 
@@ -66,8 +76,9 @@ class Store:
         """Returns the cluster's record, or None if there is no state file."""
         try:
             with reading_versioned(self._file, VERSION, f"The cluster {self.name!r}") as state:
-                plan, faults = Plan.from_json(state), (state.get(key, {}) for key in _FAULT_KEYS)
-                record = Record(self.name, state["driver"], state["spec"], plan, *faults)
+                plan = Plan.from_json(state)
+                optional = {key: state[key] for key in _OPTIONAL_KEYS if key in state}
+                record = Record(self.name, state["driver"], state["spec"], plan, **optional)
                 at_up = Plan.from_json(state["plan_at_up"]) if "plan_at_up" in state else None
                 return _checked(replace(record, plan_at_up=at_up))
         except FileNotFoundError:
@@ -85,7 +96,7 @@ class Store:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.chmod(0o700)  # it holds sandboxes and logs, and may have been there before
         state: Json = {"driver": record.driver, "spec": record.spec}
-        state |= {key: value for key in _FAULT_KEYS if (value := getattr(record, key))}
+        state |= {key: value for key in _OPTIONAL_KEYS if (value := getattr(record, key))}
         state |= {"plan_at_up": record.plan_at_up.to_json()} if record.plan_at_up else {}
         write_versioned(self._file, VERSION, state | record.plan.to_json())
 
@@ -128,6 +139,8 @@ def _checked(record: Record) -> Record:
         raise ValueError(f"{record.driver!r} is not a driver")
     if not all(isinstance(each, dict) for each in (record.spec, record.faults, record.last_ids)):
         raise ValueError("a mapping is missing")
+    if not isinstance(record.deactivated, list):
+        raise ValueError("a list is missing")
     return record
 
 

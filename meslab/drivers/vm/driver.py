@@ -90,11 +90,8 @@ class VmDriver(DockerDriver, VirtualMachine):
         return {None: HostFacts(size.cpus, size.memory, None, privileged=True, cgroup_version=2)}
 
     def _size(self, spec: Spec, found: LimaInstance | None) -> Size:
-        alive = []
-        if found and (engine := self._engine_if_up()):
-            with engine.translating_errors():
-                alive = engine.api.containers(filters={"label": labels.NODE})
-        return choose_size(spec.vm, found, {each["Labels"][labels.CLUSTER] for each in alive})
+        engine = self._engine_if_up() if found else None
+        return choose_size(spec.vm, found, _clusters_running_on(engine) if engine else set())
 
     def check(self, spec: Spec, plan: Plan) -> None:
         check_containers(plan)
@@ -165,6 +162,14 @@ class VmDriver(DockerDriver, VirtualMachine):
         size = wanted_size(spec.vm, found.size if found else None)
         return MachineStatus(version, state, size.memory, connection.product(), instance.folder())
 
+    def stop_unused_machine(self) -> None:
+        with machine.lock(self.reporter):
+            if not (engine := self._engine_if_up()) or _clusters_running_on(engine):
+                return
+            self.reporter.note("Stopping the virtual machine, on which no cluster is running.")
+            machine.stop()
+        del self._engine
+
     def remove_machine(self) -> None:
         with machine.lock(self.reporter):
             if not instance.find():
@@ -179,6 +184,12 @@ class VmDriver(DockerDriver, VirtualMachine):
             machine.delete()
             machine.clear_leftovers()
         self.reporter.note(f"Removed the virtual machine {instance.name()}.")
+
+
+def _clusters_running_on(engine: Engine) -> set[str]:
+    with engine.translating_errors():
+        alive = engine.api.containers(filters={"label": labels.NODE})
+    return {each["Labels"][labels.CLUSTER] for each in alive}
 
 
 DRIVER = VmDriver
