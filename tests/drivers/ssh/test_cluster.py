@@ -285,7 +285,7 @@ def test_nodes_come_back_with_their_engine(cluster, hosts):
 def test_changed_resources_need_the_users_word_and_then_take_effect(cluster):
     up = ["up", "--name", NAME, "--resources", "cpus:7", "--json"]
     master = state(cluster.master_url)["id"]
-    assert "--yes restarts the nodes" in meslab_cli(*up, expect=1).stderr
+    assert "--yes applies the change" in meslab_cli(*up, expect=1).stderr
     agents = json.loads(meslab_cli(*up, "--yes").stdout)["agents"]
     assert [(agent["state"], agent["resources"]["cpus"]) for agent in agents] == [
         ("running", 7)
@@ -293,4 +293,25 @@ def test_changed_resources_need_the_users_word_and_then_take_effect(cluster):
     assert state(cluster.master_url)["id"] == master
     taken = meslab_cli(*up, "--yes", "--agents", 2, "--resources", "ports:[7999-8002]", expect=2)
     assert "[8000-8000], which are in use on one" in taken.stderr
-    assert "`meslab down" in meslab_cli(*up, "--agents", 3, "--yes", expect=1).stderr
+    moved = meslab_cli(*up, "--host", "two", "--host", "one", "--yes", expect=1).stderr
+    assert "`meslab down" in moved
+
+
+def test_a_host_is_dropped_and_added_while_the_other_runs_on(cluster, hosts):
+    def address_of_agent_2():
+        return cluster.exec("agent-1", "getent ahostsv4 agent-2.localhost").stdout.split()[0]
+
+    # The flag replaces agent-1's container with one that has never heard of agent-2.
+    spec = {"agents": {"flags": {"gc_delay": "2days"}}}
+    meslab.up(spec, name=NAME, hosts=["one"], agents=1, yes=True)
+    assert hosts["two"].traces() == []
+    containers = hosts["one"].sh("docker ps -q")
+    meslab.up(spec, name=NAME, hosts=HOSTS, yes=True)
+    assert (hosts["one"].sh("docker ps -q"), address_of_agent_2()) == (containers, "10.99.0.12")
+    assert {each.agent for each in cluster.run_many("true", count=2, gpus=2, gang=True)} == {
+        "agent-1",
+        "agent-2",
+    }
+    cluster.node("agent-1").stop()
+    cluster.node("agent-1").start()
+    assert address_of_agent_2() == "10.99.0.12"
