@@ -14,17 +14,21 @@ class DamagedFileError(ValueError):
     """A stored file is not JSON, or lacks what its format version has."""
 
 
+class NewerFormatError(MeslabError):
+    """A stored file has a format version that this release does not know."""
+
+
 @contextmanager
 def reading_versioned(path: Path, version: int, subject: str) -> Iterator[Json]:
     """Yields the file's content without its version, for the block to take apart.
 
     A missing or mistyped value in the block becomes DamagedFileError. A file of a newer format is
-    a MeslabError that names the `subject`.
+    a NewerFormatError that names the `subject`.
     """
     try:
         data = json.loads(path.read_bytes())
         if data.pop("version") > version:
-            raise MeslabError(f"{subject} was made by a newer meslab.", "Upgrade meslab.")
+            raise NewerFormatError(f"{subject} was made by a newer meslab.", "Upgrade meslab.")
         yield data
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedFileError(str(error)) from error

@@ -1,10 +1,9 @@
 """Lists the clusters that exist, including those whose state file is lost."""
 
-from contextlib import suppress
-
 from meslab.base.errors import DriverDownError, MeslabError
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
+from meslab.base.versioned_json import NewerFormatError
 from meslab.drivers.hosts.hosts_file import HostsFile
 from meslab.drivers.registry import all_drivers, open_driver
 from meslab.state.status import read_status
@@ -32,16 +31,20 @@ def read_record(name: str) -> Record:
 def summary(name: str, reporter: Reporter) -> Json:
     """Returns a cluster's row of `meslab ls`."""
     row: Json = {"name": name, "driver": None, "state": "damaged", "master_url": None, "agents": 0}
-    with suppress(MeslabError):
+    try:
         if hosts := HostsFile(name).read():
             row["driver"] = hosts.driver
         if record := Store(name).read():
             driver = open_driver(record.driver, name, reporter)
             row["driver"], row["agents"] = record.driver, len(record.plan.agents)
-            try:
-                row["master_url"] = driver.url(record.plan.master.address)
-                status = read_status(record.plan, driver, 0, record.faults)
-                row["state"], row["master_url"] = status.state, status.master_url
-            except DriverDownError:
-                row["state"] = "unreachable"
+            row["master_url"] = driver.url(record.plan.master.address)
+            status = read_status(record.plan, driver, 0, record.faults)
+            row["state"], row["master_url"] = status.state, status.master_url
+    except DriverDownError:
+        row["state"] = "unreachable"
+    except NewerFormatError as error:
+        row["state"] = "newer"
+        reporter.note(f"{error.cause} {error.fix}")
+    except MeslabError:
+        pass
     return row

@@ -58,6 +58,7 @@ def test_warnings_leave_stdout_to_json():
         (["render", "compose", "--driver", "embedded"], "for the docker driver"),
         (["down", "--name", "../.."], "not a valid name"),
         (["down", "--name", "a", "--all"], "contradict"),
+        (["prune", "--older-than", "long"], "'long' is not a time"),
         (["run", "--mem", "lots", "true"], "'lots' is not a size"),
         (["run", "--timeout", "soon", "true"], "'soon' is not a time"),
         (["run", "--env", "NOT_SET_ANYWHERE", "true"], "NAME=VALUE"),
@@ -148,3 +149,19 @@ def test_down_leaves_a_folder_that_is_not_a_cluster(tmp_path):
     for which in ["--all"], ["--name", "prod"]:
         assert meslab_json("down", *which, env={"MESLAB_HOME": str(tmp_path)}) == {"removed": []}
     assert Path("clusters/prod/notes").exists()
+
+
+def test_ls_tells_a_newer_format_from_damage(tmp_path):
+    newer = json.dumps({"version": 99})
+    files = {
+        "clusters/a/state.json": newer,
+        "clusters/b/state.json": "{",
+        "hosts/c/hosts.json": newer,
+    }
+    for path, text in files.items():
+        Path(path).parent.mkdir(parents=True)
+        Path(path).write_text(text)
+    result = meslab_cli("ls", "--json", env={"MESLAB_HOME": str(tmp_path)})
+    states = {row["name"]: row["state"] for row in json.loads(result.stdout)}
+    assert states == {"a": "newer", "b": "damaged", "c": "newer"}
+    assert "The cluster 'a' was made by a newer meslab. Upgrade meslab." in result.stderr
