@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from meslab.base.errors import InputError
-from meslab.cli import completion
+from meslab.cli import completion, parent_spec
 from meslab.cli.console import TerminalReporter
 from meslab.spec.drivers import DRIVERS, REMOTE_DRIVERS
 from meslab.spec.durations import seconds
-from meslab.spec.names import chosen_name, current_name, spec_file
+from meslab.spec.names import chosen_name, spec_file
 
 if TYPE_CHECKING:
     from meslab.api.cluster import Cluster
@@ -34,7 +34,7 @@ Json = Annotated[bool, Option("--json", help="Print only JSON on stdout.")]
 Name = Annotated[
     str | None,
     Option(
-        help="The cluster's name. Default: $MESLAB_NAME, the name in ./meslab.yaml, or 'default'.",
+        help="The cluster's name. Default: $MESLAB_NAME, the name in meslab.yaml, or 'default'.",
         autocompletion=completion.clusters,
     ),
 ]
@@ -75,8 +75,8 @@ def timeout_seconds(text: str | None, option: str = "--timeout") -> float | None
     return timeout
 
 
-def spec_from(given: dict[str, Any]) -> "Spec":
-    """Returns the spec that a command's options describe."""
+def spec_from(given: dict[str, Any], may_use_parent: bool = False) -> "Spec":
+    """Returns the spec that a command's options describe. `up` may use a parent folder's file."""
     from meslab.spec.load import load_spec
 
     plain = "driver", "masters", "agents", "gpus", "share", "gpu_mode"
@@ -86,7 +86,10 @@ def spec_from(given: dict[str, Any]) -> "Spec":
     for switch in "quick_faults", "ip_hostnames", "auth":
         options[switch] = given.get(switch) or None
     options["marathon"] = False if given["no_marathon"] else None
-    return load_spec(spec_file(given["file"]), options, TerminalReporter().warn)
+    file = spec_file(given["file"])
+    if may_use_parent and not file:
+        file = parent_spec.file_for_up(given["name"], given["yes"])
+    return load_spec(file, options, TerminalReporter().warn)
 
 
 def spec_to_search(name: str, driver: str | None, hosts: list[str] | None) -> "Spec":
@@ -102,4 +105,4 @@ def spec_to_search(name: str, driver: str | None, hosts: list[str] | None) -> "S
 def cluster_from(name: str | None) -> "Cluster":
     from meslab.api.cluster import open_cluster
 
-    return open_cluster(current_name(name), TerminalReporter())
+    return open_cluster(parent_spec.cluster_name(name), TerminalReporter())
