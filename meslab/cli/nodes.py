@@ -1,4 +1,4 @@
-"""The commands `exec`, `open` and `image load`."""
+"""The commands `exec`, `ssh`, `open` and `image load`."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Typer
 
-from meslab.cli import completion, options
+from meslab.cli import completion, housekeeping, options
 from meslab.cli.console import say, show, show_json
 
 image_app = Typer(help="Manage the Docker images that tasks use.", no_args_is_help=True)
@@ -21,6 +21,24 @@ def execute(
     """Run a command in a node, outside Mesos, and exit with the command's status."""
     stdin, stdout, stderr = sys.stdin.buffer, sys.stdout.buffer, sys.stderr.buffer
     done = options.cluster_from(name).exec(node, command, stdin=stdin, stdout=stdout, stderr=stderr)
+    raise Exit(done.exit_code)
+
+
+def ssh(
+    node: Annotated[
+        str, Argument(help="A node's name, or a host's.", autocompletion=completion.nodes)
+    ],
+    command: Annotated[
+        list[str] | None, Argument(metavar="COMMAND", help="The command. Default: a shell.")
+    ] = None,
+    name: options.Name = None,
+    debug: options.Debug = False,
+) -> None:
+    """Log in to the host of a node on ssh or ec2, or run a command there."""
+    stdin, stdout, stderr = sys.stdin.buffer, sys.stdout.buffer, sys.stderr.buffer
+    # As with ssh, a single argument is a line for the host's shell.
+    given = command[0] if command and not command[1:] else command or None
+    done = options.cluster_from(name).ssh(node, given, stdin=stdin, stdout=stdout, stderr=stderr)
     raise Exit(done.exit_code)
 
 
@@ -54,3 +72,7 @@ def load(
         show_json({"images": names})
     else:
         show(f"Tasks can now use {', '.join(names)}.")
+
+
+image_app.command("ls")(housekeeping.list_images)
+image_app.command("rm")(housekeeping.remove_images)

@@ -1,0 +1,43 @@
+"""Finds and removes the node images that other releases of meslab have built on an engine."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+
+from docker.errors import APIError
+
+from meslab.drivers.engine.connection import Engine
+from meslab.drivers.engine.node_image import node_image_name
+from meslab.plan.model import Plan
+
+
+def old_node_images(engine: Engine, plan: Plan) -> dict[str, int]:
+    """Returns, by name, the bytes that each old node image without a container adds to its base."""
+    images = engine.api.images()
+    tags = {tag for image in images for tag in image["RepoTags"] or []}
+    bases = tags | {tag.removesuffix(":latest") for tag in tags}
+    bases |= {str(node.container.base_image) for node in plan.nodes if node.container}
+    current = set(map(node_image_name, bases))
+    used = {container["ImageID"] for container in engine.api.containers(all=True)}
+    found = {}
+    for image in images:
+        names = set(image["RepoTags"] or [])
+        is_ours = names and all(re.fullmatch(r"meslab-node:[0-9a-f]{16}", name) for name in names)
+        if is_ours and image["Id"] not in used and not names & current:
+            found |= dict.fromkeys(names, 0) | {min(names): _own_size(engine, image["Id"])}
+    return found
+
+
+def remove_node_images(engine: Engine, names: Collection[str]) -> None:
+    for name in names:
+        with suppress(APIError):  # a container has been made from it meanwhile
+            engine.api.remove_image(name)
+
+
+def _own_size(engine: Engine, image_id: str) -> int:
+    size = 0
+    for step in engine.api.history(image_id):  # the newest first
+        if step["Tags"] and step["Id"] != image_id:
+            break
+        size += step["Size"]
+    return size
