@@ -5,8 +5,10 @@
   become: true
   gather_facts: false
   roles:
+    - temp_folder
     - preflight
     - footprint
+    - driver_hold
     - engine
     - images
     - toolkit

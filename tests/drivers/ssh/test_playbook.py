@@ -33,6 +33,9 @@ def test_it_runs_once_takes_an_edit_and_is_removed(inventory, hosts):
     def cpus():
         return sorted(agent["resources"]["cpus"] for agent in state()["slaves"] if agent["active"])
 
+    # Root cannot use a home on NFS with root_squash. Here nobody can use Ansible's part of it.
+    hosts["one"].sh("rm -rf ~ada/.ansible; touch ~ada/.ansible")
+    hosts["two"].sh("mount -t tmpfs -o noexec tmpfs /var/tmp")
     try:
         assert all(play(inventory)[1])
         eventually(lambda: cpus() == [3, 3])
@@ -43,6 +46,8 @@ def test_it_runs_once_takes_an_edit_and_is_removed(inventory, hosts):
         eventually(lambda: cpus() == [3, 5])
     finally:
         play(inventory, "down.yml")
+        hosts["one"].sh("rm ~ada/.ansible")
+        hosts["two"].sh("umount /var/tmp")
     assert hosts["one"].traces() == hosts["two"].traces() == []
 
 
