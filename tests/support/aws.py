@@ -27,6 +27,7 @@ from botocore.loaders import create_loader
 from moto import mock_aws
 from moto.core import DEFAULT_ACCOUNT_ID
 from moto.ec2 import ec2_backends
+from moto.iam import iam_backends
 
 from meslab.drivers.ec2 import api, network
 from meslab.drivers.ec2.tags import node_of
@@ -53,6 +54,7 @@ _LISTS = {
     "DescribeInstanceTypes": "InstanceTypes",
     "DescribeKeyPairs": "KeyPairs",
     "DescribeNetworkInterfaces": "NetworkInterfaces",
+    "DescribeRouteTables": "RouteTables",
     "DescribeSecurityGroups": "SecurityGroups",
     "DescribeSpotInstanceRequests": "SpotInstanceRequests",
     "DescribeSubnets": "Subnets",
@@ -114,6 +116,7 @@ class Aws:
         self.spot_requests = {}
         self._tokens, self._visible_at, self._passing = {}, {}, {}
         self._until_a_change = {}
+        self._connected = set()
         self._lock = threading.RLock()
 
     @cached_property
@@ -140,6 +143,31 @@ class Aws:
             return send()
 
         self.hooks.append(hook)
+
+    def add_subnet(self, route="igw", maps_public=False, own_table=True):
+        """Returns a new VPC's subnet, with the default route `igw`, `nat`, `detached` or None."""
+        ec2 = self.ec2
+        vpc = ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
+        made = ec2.create_subnet(VpcId=vpc, CidrBlock="10.9.1.0/24", AvailabilityZone=ZONES[1])
+        subnet = made["Subnet"]["SubnetId"]
+        ec2.modify_subnet_attribute(SubnetId=subnet, MapPublicIpOnLaunch={"Value": maps_public})
+        backend = ec2_backends[DEFAULT_ACCOUNT_ID][REGION]
+        table = _main_table(backend, vpc)
+        if own_table:
+            if route != "igw":  # so that only the subnet's own table gives the right answer
+                _route_to_gateway(backend, vpc, table)
+            table = ec2.create_route_table(VpcId=vpc)["RouteTable"]["RouteTableId"]
+            ec2.associate_route_table(RouteTableId=table, SubnetId=subnet)
+        if route in ("igw", "detached"):
+            _route_to_gateway(backend, vpc, table, attach=route == "igw")
+        elif route == "nat":
+            nat = backend.create_nat_gateway(subnet, None, connectivity_type="private")
+            backend.create_route(table, "0.0.0.0/0", nat_gateway_id=nat.id)
+        return subnet
+
+    def add_profile(self, name):
+        backend = iam_backends[DEFAULT_ACCOUNT_ID]["aws"]
+        return backend.create_instance_profile(name, "/team/", []).arn
 
     def power_off(self, instance_id):
         self.ec2.stop_instances(InstanceIds=[instance_id])
@@ -181,8 +209,17 @@ class Aws:
 
         with self._lock:  # moto is not made for threads
             self.region = client.meta.region_name
+            if operation == "DescribeRouteTables":
+                self._connect_default_vpc()
             self.calls.append((operation, copy.deepcopy(parameters)))
             return through(self.hooks)
+
+    def _connect_default_vpc(self):
+        """Gives the region's default VPC the internet gateway that it has on AWS."""
+        if self.region not in self._connected:
+            self._connected.add(self.region)
+            vpc = self._backend.default_vpc.id
+            _route_to_gateway(self._backend, vpc, _main_table(self._backend, vpc))
 
     def _answer(self, client, operation, parameters):
         parameters = dict(parameters)
@@ -349,6 +386,41 @@ class Aws:
             self._pass_through(key, "pending")
         return send()
 
+    def _StopInstances(self, parameters, send):
+        if any(self._state(key, "") == "pending" for key in parameters["InstanceIds"]):
+            raise refusal("StopInstances", "IncorrectInstanceState")
+        for key in parameters["InstanceIds"]:
+            self._pass_through(key, "stopping")
+        return send()
+
+    def _DescribeRouteTables(self, parameters, send):
+        reply = send()
+        for route in (each for table in reply["RouteTables"] for each in table["Routes"]):
+            gateway = self._backend.internet_gateways.get(route.get("GatewayId"))
+            if gateway and not gateway.vpc:
+                route["State"] = "blackhole"
+        return reply
+
+    def _DescribeIamInstanceProfileAssociations(self, parameters, send):
+        [ids] = [each["Values"] for each in parameters["Filters"] if each["Name"] == "instance-id"]
+        rows = send()["IamInstanceProfileAssociations"]
+        return {"IamInstanceProfileAssociations": [r for r in rows if r["InstanceId"] in ids]}
+
+    def _CreateTags(self, parameters, send):
+        self._retag_requests(parameters, parameters["Tags"])
+        return send()
+
+    def _DeleteTags(self, parameters, send):
+        assert parameters["Tags"], "AWS would delete every tag"
+        self._retag_requests(parameters, [])
+        return send()
+
+    def _retag_requests(self, parameters, added):
+        keys, ids = {tag["Key"] for tag in parameters["Tags"]}, parameters["Resources"]
+        for request in (self.spot_requests[key] for key in ids if key in self.spot_requests):
+            request["Tags"] = [tag for tag in request["Tags"] if tag["Key"] not in keys] + added
+        parameters["Resources"] = [key for key in ids if key not in self.spot_requests]
+
     def _TerminateInstances(self, parameters, send):
         for key in parameters["InstanceIds"]:
             for request in self.spot_requests.values():
@@ -367,6 +439,19 @@ class Aws:
         for key in parameters["SpotInstanceRequestIds"]:
             self.spot_requests[key]["State"] = "cancelled"
         return {}
+
+
+def _main_table(backend, vpc):
+    return backend.describe_route_tables(filters={"vpc-id": [vpc], "association.main": ["true"]})[
+        0
+    ].id
+
+
+def _route_to_gateway(backend, vpc, table, attach=True):
+    gateway = backend.create_internet_gateway()
+    if attach:
+        backend.attach_internet_gateway(gateway.id, vpc)
+    backend.create_route(table, "0.0.0.0/0", gateway_id=gateway.id)
 
 
 def _tags(thing):

@@ -1,20 +1,22 @@
 """Chooses the instance types, and checks that they could be launched. It changes nothing."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 
-from meslab.base.errors import InputError
+from meslab.base.errors import InputError, MeslabError
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.ec2.account import check_quotas, with_prices
 from meslab.drivers.ec2.api import Api
 from meslab.drivers.ec2.images import find_images
-from meslab.drivers.ec2.model import InstanceChoice, InstanceRequest
-from meslab.drivers.ec2.network import Subnet, find_subnets
+from meslab.drivers.ec2.model import DOWN_FIRST, InstanceChoice, InstanceRequest
+from meslab.drivers.ec2.network import Subnet, find_subnets, reachable_subnets
+from meslab.drivers.ec2.profiles import check_profile_exists
 from meslab.drivers.ec2.resources import ClusterResources, by_node
+from meslab.drivers.ec2.tags import PUBLIC, tags_of
 from meslab.spec.ec2 import Ec2
 
-# An instance is never replaced automatically, since the data on its disk would be lost.
-_DOWN_FIRST = "Undo that change, or run `meslab down` first, which deletes the instances' disks."
 # Each type's number of GPUs, cheapest first. The order is fixed so that the choice does not depend
 # on prices, or on the right to read them. Bare metal boots too slowly; Arm runs too few images.
 _GPU_TYPES = {
@@ -43,8 +45,10 @@ def find_choices(
 ) -> list[InstanceChoice]:
     api, alive = resources.api, resources.alive()
     possible = {name for each in requests for name in _candidates(settings, each)}
-    subnets = find_subnets(api, settings.subnet, possible)
+    subnets = all_subnets = find_subnets(api, settings, possible)
     present = {name: each["InstanceType"] for name, each in by_node(alive).items()}
+    if any(each.name not in present for each in requests):
+        subnets = reachable_subnets(all_subnets)
     types = {
         # An instance keeps its type even if the region has gained a cheaper one.
         each.name: present[each.name]
@@ -54,22 +58,43 @@ def find_choices(
     }
     infos = _describe_types(api, set(types.values()))
     choices = [
-        _as_choice(each, infos[types[each.name]], settings.spot and each.role == "agent")
+        replace(
+            _as_choice(each, infos[types[each.name]], settings.spot and each.role == "agent"),
+            alternatives=_rest_of_row(_candidates(settings, each), types[each.name]),
+        )
         for each in requests
     ]
-    check_unchanged(alive, choices, subnets)
+    check_unchanged(alive, choices, all_subnets)
+    check_profile_exists(api, settings.instance_profile)
     missing = [choice for choice in choices if choice.name not in present]
     find_images(api, settings, missing)
     check_quotas(api, missing)
     for name in sorted({choice.type for choice in choices if not choice.gpus}):
         if _gpus_of(infos[name]):
             reporter.warn(f"{name} has no whole NVIDIA GPU, so its agent gets no real GPU.")
-    if not subnets[0].public and settings.ssh_from is None:
-        reporter.warn(
-            f"{settings.subnet} gives no public addresses, so you will not reach the instances "
-            "from the internet. Set `ssh_from` to your address in that network."
-        )
     return with_prices(api, choices, [each.zone for each in subnets]) if priced else choices
+
+
+def next_choice(api: Api, sold_out: InstanceChoice, settings: Ec2) -> InstanceChoice | None:
+    """Returns the first of a type's alternatives that the subnets' zones have, with its price."""
+    if not (names := sold_out.alternatives):
+        return None
+    subnets = reachable_subnets(find_subnets(api, settings, names))
+    sold = [name for name in names if any(name in subnet.types for subnet in subnets)]
+    request = InstanceRequest(sold_out.name, sold_out.role, None, None)
+    for name in sold:
+        with suppress(MeslabError):  # it is not sold as spot, or the quota is too low for it
+            choice = _as_choice(request, _describe_types(api, {name})[name], sold_out.spot)
+            check_quotas(api, [choice])
+            choice = replace(choice, alternatives=names[names.index(name) + 1 :])
+            return with_prices(api, [choice], [each.zone for each in subnets])[0]
+    return None
+
+
+def _rest_of_row(candidates: list[str], chosen: str) -> tuple[str, ...]:
+    """Returns the later candidates that have as many GPUs as the chosen one."""
+    later = candidates[candidates.index(chosen) + 1 :]
+    return tuple(name for name in later if _GPU_TYPES.get(name) == _GPU_TYPES.get(chosen))
 
 
 def check_unchanged(
@@ -82,11 +107,17 @@ def check_unchanged(
             continue
         has = _kind(instance["InstanceType"], instance.get("InstanceLifecycle") == "spot")
         if has != (wants := _kind(choice.type, choice.spot)):
-            raise InputError(f"{choice.name} is {has}, and the spec asks for {wants}.", _DOWN_FIRST)
-        if instance["SubnetId"] not in [subnet.id for subnet in subnets]:
+            raise InputError(f"{choice.name} is {has}, and the spec asks for {wants}.", DOWN_FIRST)
+        if not (subnet := next((e for e in subnets if e.id == instance["SubnetId"]), None)):
             raise InputError(
                 f"{choice.name} is in {instance['SubnetId']}, but the spec names another subnet.",
-                _DOWN_FIRST,
+                DOWN_FIRST,
+            )
+        if subnet.public and not subnet.public_by_default and PUBLIC not in tags_of(instance):
+            raise InputError(
+                f"{choice.name} was launched without a public address, and cannot get one.",
+                "Set `ssh_from` to your address in the instance's network, or run `meslab down` "
+                "first, which deletes the instances' disks.",
             )
 
 

@@ -1,13 +1,13 @@
 """Wraps the ec2 driver's calls to AWS. They raise only meslab's errors, never boto's."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from botocore.session import Session
 
-from meslab.base.errors import InputError, MeslabError
+from meslab.base.errors import DriverDownError, InputError, MeslabError
 from meslab.base.parallel import parallel_map
 from meslab.base.reporter import Reporter
 from meslab.drivers.ec2.api import Api, new_session, region_of
@@ -15,8 +15,16 @@ from meslab.drivers.ec2.choices import find_choices
 from meslab.drivers.ec2.errors import translating_errors
 from meslab.drivers.ec2.keys import await_host_keys
 from meslab.drivers.ec2.model import Instance, InstanceChoice, InstanceRequest
+from meslab.drivers.ec2.profiles import set_profile
 from meslab.drivers.ec2.provision import provision
-from meslab.drivers.ec2.resources import ClusterResources, as_instance, remove_all
+from meslab.drivers.ec2.resources import (
+    ClusterResources,
+    as_instance,
+    remove_all,
+    retag,
+    stop_all,
+    terminate_nodes,
+)
 from meslab.drivers.ec2.tags import Tags, owner_of
 from meslab.spec.ec2 import Ec2
 
@@ -27,12 +35,18 @@ class Cloud:
     """One cluster's part of an AWS account. The constructor reads no file and calls no API."""
 
     def __init__(
-        self, cluster: str, region: str | None, reporter: Reporter, owner: str | None = None
+        self,
+        cluster: str,
+        region: str | None,
+        reporter: Reporter,
+        owner: str | None = None,
+        fail_fast: bool = False,
     ) -> None:
         self.cluster = cluster
         self.reporter = reporter
         self._region = region
         self._owner = owner
+        self._fail_fast = fail_fast
 
     @cached_property
     def region(self) -> str:
@@ -49,6 +63,15 @@ class Cloud:
         """The id of the account that the current credentials belong to."""
         with translating_errors():
             return str(self._api.identity["Account"])
+
+    def check_account(self, expected: str) -> None:
+        """Raises DriverDownError if the current credentials belong to another account."""
+        if expected != self.account:
+            raise DriverDownError(
+                f"The cluster {self.cluster!r} is in the AWS account {expected}, and "
+                f"these credentials are for {self.account}.",
+                "Set AWS_PROFILE to the profile that started the cluster.",
+            )
 
     def choices(
         self, settings: Ec2, requests: Sequence[InstanceRequest], priced: bool
@@ -67,7 +90,33 @@ class Cloud:
     ) -> list[Instance]:
         """Returns a running instance for each choice, in order. Existing instances are reused."""
         with translating_errors():
-            return provision(self._resources, settings, choices, key_file, self.reporter)
+            resources = ClusterResources(self._api, Tags(self.cluster, self.owner, settings.tags))
+            return provision(resources, settings, choices, key_file, self.reporter)
+
+    def retag(self, tags: Mapping[str, str], dropped: Collection[str]) -> None:
+        """Gives the cluster's resources these tags, and deletes those with the `dropped` keys."""
+        with translating_errors():
+            retag(self._resources, tags, dropped)
+
+    def set_profile(self, instances: Sequence[Instance], profile: str | None) -> None:
+        """Gives running instances this instance profile, or takes theirs away."""
+        with translating_errors():
+            set_profile(self._resources, {each.id for each in instances}, profile)
+
+    def stop(self) -> list[str]:
+        """Stops the instances. Returns the names of the spot agents that AWS may yet start."""
+        with translating_errors(), self.reporter.activity("Stopping the instances"):
+            return stop_all(self._resources)
+
+    def disk_size(self) -> int:
+        """Returns the size of all the cluster's disks, in GB."""
+        with translating_errors():
+            return sum(each["Size"] for each in self._resources.volumes())
+
+    def terminate(self, names: Collection[str]) -> None:
+        """Terminates the instances of these nodes, with their disks."""
+        with translating_errors():
+            terminate_nodes(self._resources, names)
 
     def host_keys(self, instance_id: str) -> list[str]:
         """Waits for the instance's SSH host keys, and returns each as "TYPE BASE64"."""
@@ -86,7 +135,7 @@ class Cloud:
 
     @cached_property
     def _api(self) -> Api:
-        return Api(self._session, self.region)
+        return Api(self._session, self.region, self._fail_fast)
 
     @cached_property
     def _resources(self) -> ClusterResources:

@@ -9,7 +9,7 @@ from botocore.parsers import ResponseParserError
 
 from meslab.base.errors import DriverDownError, InputError, MeslabError
 
-_LOG_IN = "Run `aws configure` or `aws sso login`, or set AWS_PROFILE to a profile that works."
+_LOG_IN = "Run `aws login`, `aws sso login` or `aws configure`, or choose another AWS_PROFILE."
 RAISE_QUOTA = (
     "Request a higher quota in the Service Quotas console, under Amazon EC2, in this region. "
     "The quota counts vCPUs, and a new account has 0 for instances with GPUs."
@@ -120,6 +120,20 @@ def _from_client(error: boto.BotoCoreError) -> MeslabError:
     if isinstance(error, boto.SSOError | boto.TokenRetrievalError):
         return DriverDownError(
             "Your AWS SSO session has expired, or you have not logged in.", "Run `aws sso login`."
+        )
+    if isinstance(error, boto.LoginInsufficientPermissions):
+        return DriverDownError(
+            "AWS does not allow you signin:CreateOAuth2Token, which renews an `aws login`.",
+            "Ask the account's administrator for that action.",
+        )
+    if isinstance(error, boto.LoginError):
+        return DriverDownError(
+            "Your AWS login has expired, or you have not logged in.", "Run `aws login`."
+        )
+    if isinstance(error, boto.MissingDependencyException):
+        return DriverDownError(
+            "This AWS profile needs boto3[crt], from meslab's extra [ec2].",
+            "In meslab's clone, run: pip install '.[ec2]'",
         )
     if isinstance(error, boto.CredentialRetrievalError):  # it quotes a program's output
         source = error.kwargs.get("provider")

@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from meslab.base.errors import DriverDownError
+from meslab.base.errors import DriverDownError, MeslabError
 from meslab.base.files import replacing
+from meslab.drivers.ec2.idle import RESTART_IDLE_TIME
 from meslab.drivers.ec2.model import Instance
 from meslab.drivers.ec2.user_data import renewal_script
 from meslab.drivers.hosts.installing import Sudo
 from meslab.drivers.hosts.login import Login, LoginError
 from meslab.drivers.hosts.pacing import Backoff
-from meslab.drivers.hosts.survey import HostSurvey, connect, survey
+from meslab.drivers.hosts.survey import HostSurvey, connect, survey, survey_host
 
 _MAX_WAIT = 300.0
 _BOOTING = 60.0
@@ -36,13 +37,13 @@ def write_known_hosts(
 def first_login(login: Login, instance: Instance, deadline: float | None) -> HostSurvey:
     """Waits for sshd, sets the instance's shutdown time, and returns what the instance has."""
     give_up, refused_until = time.monotonic() + _MAX_WAIT, 0.0
-    backoff = Backoff()
+    backoff, script = Backoff(), renewal_script(deadline) + RESTART_IDLE_TIME
     while True:
         backoff.note_attempt()
         try:
             with closing(connect(login)) as connection:
                 host = _by_index(survey(connection, instance.private_address))
-                Sudo().run(connection, host, ["sh", "-c", renewal_script(deadline)])
+                Sudo().run(connection, host, ["sh", "-c", script])
                 return host
         except LoginError:
             if time.monotonic() > (refused_until := refused_until or time.monotonic() + _BOOTING):
@@ -55,6 +56,13 @@ def first_login(login: Login, instance: Instance, deadline: float | None) -> Hos
                     "proxy or a VPN, or in a private subnet, set 'ssh_from' under 'ec2' instead.",
                 ) from error
         time.sleep(backoff.remaining())
+
+
+def survey_if_reachable(login: Login, instance: Instance) -> HostSurvey | None:
+    """Returns what a running instance has, or None if it does not answer. It changes nothing."""
+    with suppress(MeslabError):
+        return _by_index(survey_host(login, instance.private_address))
+    return None
 
 
 def _by_index(host: HostSurvey) -> HostSurvey:

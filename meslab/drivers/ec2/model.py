@@ -1,15 +1,20 @@
 """Describes the instances that a spec needs, before and after they exist. It calls no AWS API."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from meslab.plan.build import master_names
 from meslab.plan.defaults import given_gpus, named_groups
 from meslab.plan.facts import Card, HostFacts, HostSlot, Nvidia
+from meslab.spec.ec2 import Ec2
 from meslab.spec.model import AgentGroup, Spec
 
 Role = Literal["master", "agent"]
+PAID_FOR = ("pending", "running")
+"""The states in which an instance costs money."""
+# An instance is never replaced automatically, since the data on its disk would be lost.
+DOWN_FIRST = "Undo that change, or run `meslab down` first, which deletes the instances' disks."
 _UNKNOWN = "unknown"
 
 
@@ -42,6 +47,8 @@ class InstanceChoice:
     spot: bool
     price: float | None
     """The price in US dollars an hour, without the disk."""
+    alternatives: tuple[str, ...] = field(default=(), compare=False)
+    """The types to offer if this one is sold out. There are none if the user named the type."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ def host_slots(spec: Spec, choices: Sequence[InstanceChoice]) -> list[HostSlot]:
     return [HostSlot(choice.name, choice.gpus, groups.get(choice.name, "")) for choice in choices]
 
 
-def expected_facts(choice: InstanceChoice) -> HostFacts:
+def expected_facts(choice: InstanceChoice, address: str | None = None) -> HostFacts:
     cards = tuple(
         Card(f"GPU-{_UNKNOWN}-{index}", index, choice.gpu_model, choice.gpu_memory, str(index))
         for index in range(choice.gpus)
@@ -84,7 +91,7 @@ def expected_facts(choice: InstanceChoice) -> HostFacts:
     controls = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
     nvidia = Nvidia(cards, _UNKNOWN, "request", controls) if cards else None
     return HostFacts(
-        choice.cpus, choice.mem, None, True, nvidia, cgroup_version=2, address=_UNKNOWN
+        choice.cpus, choice.mem, None, True, nvidia, cgroup_version=2, address=address or _UNKNOWN
     )
 
 
@@ -103,14 +110,22 @@ def _gpus_needed(group: AgentGroup) -> int | None:
     return max(indices) + 1 if indices else given_gpus(group)
 
 
-def describe_costs(choices: Sequence[InstanceChoice], region: str, ttl: str) -> str:
+def describe_gpus(choice: InstanceChoice) -> str:
+    return f"{choice.gpus} x {choice.gpu_model}" if choice.gpus else "no GPU"
+
+
+def describe_price(choice: InstanceChoice) -> str:
+    return "price unknown" if choice.price is None else f"${choice.price:.3f} an hour"
+
+
+def describe_costs(choices: Sequence[InstanceChoice], region: str, settings: Ec2) -> str:
     """Returns a table of the instances and their prices, for the user to agree to."""
     rows = [
         (
             choice.name,
             choice.type + " (spot)" * choice.spot,
-            f"{choice.gpus} x {choice.gpu_model}" if choice.gpus else "no GPU",
-            "price unknown" if choice.price is None else f"${choice.price:.3f} an hour",
+            describe_gpus(choice),
+            describe_price(choice),
         )
         for choice in choices
     ]
@@ -121,5 +136,7 @@ def describe_costs(choices: Sequence[InstanceChoice], region: str, ttl: str) -> 
         total = f"Together they cost ${sum(prices):.2f} an hour, and more for disks and addresses."
     else:
         total = "AWS did not report every price."
-    end = "run until `meslab down`" if ttl == "off" else f"stop themselves after {ttl}"
+    limits = [f"after {settings.ttl}"] if settings.ttl_seconds else []
+    limits += [f"when idle for {settings.idle}"] if settings.idle_seconds else []
+    end = f"stop themselves {', or '.join(limits)}" if limits else "run until you stop them"
     return "\n".join([f"These instances would run in {region}:", *table, f"{total} They {end}."])

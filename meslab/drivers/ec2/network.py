@@ -13,6 +13,7 @@ from meslab.base.recordio import Json
 from meslab.drivers.ec2.api import VISIBILITY_TIMEOUT, Api, backoff, retry_on
 from meslab.drivers.ec2.errors import ignoring
 from meslab.drivers.ec2.resources import ClusterResources
+from meslab.spec.ec2 import Ec2
 
 CHECKIP = "https://checkip.amazonaws.com"
 GROUP_NOT_FOUND = ("InvalidGroup.NotFound", "InvalidSecurityGroupID.NotFound")
@@ -25,13 +26,18 @@ class Subnet:
     vpc: str
     zone: str
     public: bool
-    """Whether its instances get a public address."""
+    """Whether meslab gives its instances a public address."""
+    public_by_default: bool
+    """Whether they would get one without being asked for it."""
+    obstacle: str
+    """Why the user could not reach an instance there, or "" if nothing speaks against that."""
     types: frozenset[str]
     """The instance types that its zone offers, out of those that were asked about."""
 
 
-def find_subnets(api: Api, given: str | None, types: Collection[str]) -> list[Subnet]:
+def find_subnets(api: Api, settings: Ec2, types: Collection[str]) -> list[Subnet]:
     """Returns the given subnet, or else the subnets of the default VPC."""
+    given = settings.subnet
     filters = {"subnet-id": [given]} if given else {"default-for-az": ["true"]}
     subnets = api.list_all("describe_subnets", "Subnets", filters)
     if given and not subnets:
@@ -55,20 +61,56 @@ def find_subnets(api: Api, given: str | None, types: Collection[str]) -> list[Su
         {"instance-type": sorted(types)},
         LocationType="availability-zone",
     )
-    return [
-        Subnet(
-            id=each["SubnetId"],
-            vpc=each["VpcId"],
-            zone=each["AvailabilityZone"],
-            public=not given or each["MapPublicIpOnLaunch"],
-            types=frozenset(
-                row["InstanceType"]
-                for row in offered
-                if row["Location"] == each["AvailabilityZone"]
-            ),
+    tables = api.list_all("describe_route_tables", "RouteTables", {"vpc-id": [subnets[0]["VpcId"]]})
+    found = []
+    for each in sorted(subnets, key=lambda each: each["AvailabilityZone"]):
+        by_default, zone = not given or each["MapPublicIpOnLaunch"], each["AvailabilityZone"]
+        public, obstacle = _access(each["SubnetId"], tables, by_default, bool(settings.ssh_from))
+        sold = frozenset(row["InstanceType"] for row in offered if row["Location"] == zone)
+        found.append(
+            Subnet(each["SubnetId"], each["VpcId"], zone, public, by_default, obstacle, sold)
         )
-        for each in sorted(subnets, key=lambda each: each["AvailabilityZone"])
-    ]
+    return found
+
+
+def _access(
+    subnet: str, tables: list[Json], public_by_default: bool, has_ssh_from: bool
+) -> tuple[bool, str]:
+    """Returns whether to connect to public addresses, and what keeps the user from connecting."""
+    links = [(link, table) for table in tables for link in table.get("Associations", [])]
+    own = [table for link, table in links if link.get("SubnetId") == subnet]
+    # A subnet without a table of its own uses the VPC's main table.
+    if not (used := own or [table for link, table in links if link.get("Main")]):
+        return public_by_default, ""  # the tables are hidden from this account
+    routes = [each for each in used[0]["Routes"] if each.get("State", "active") == "active"]
+    lacks = f"The route table {used[0]['RouteTableId']} of {subnet} has no route"
+    if not has_ssh_from:
+        if any(
+            route.get("DestinationCidrBlock") == "0.0.0.0/0"
+            and route.get("GatewayId", "").startswith("igw-")
+            for route in routes
+        ):
+            return True, ""
+        return False, f"{lacks} from 0.0.0.0/0 to an internet gateway"
+    # A firewall's endpoint or interface may stand between the subnet and the gateway.
+    if public_by_default and not any(
+        route.get("GatewayId", "").startswith(("igw-", "vpce-")) or route.get("NetworkInterfaceId")
+        for route in routes
+        if "DestinationCidrBlock" in route
+    ):
+        return True, f"{lacks} to an internet gateway, which its public addresses need"
+    return public_by_default, ""
+
+
+def reachable_subnets(subnets: list[Subnet]) -> list[Subnet]:
+    """Returns the subnets to launch in. Raises InputError if the user could reach none."""
+    if found := [each for each in subnets if not each.obstacle]:
+        return found
+    raise InputError(
+        f"{subnets[0].obstacle}, so you could not reach instances there.",
+        "Add that route, or name a public subnet with `subnet` under `ec2`. Through a VPN, name a "
+        "subnet that assigns no public addresses, and set `ssh_from` to your address in the VPN.",
+    )
 
 
 def public_address() -> str:

@@ -1,33 +1,41 @@
 """Launches and starts a cluster's instances. Each step can be repeated after a crash."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from botocore.exceptions import ClientError
 
-from meslab.base.errors import MeslabError
+from meslab.base.errors import DeclinedError, MeslabError
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.ec2 import network
 from meslab.drivers.ec2.api import VISIBILITY_TIMEOUT, backoff, retry_on
-from meslab.drivers.ec2.choices import check_unchanged
+from meslab.drivers.ec2.choices import check_unchanged, next_choice
 from meslab.drivers.ec2.errors import NO_CAPACITY, error_code, error_message, ignoring
 from meslab.drivers.ec2.images import Image, find_images
 from meslab.drivers.ec2.keys import ensure_key
-from meslab.drivers.ec2.model import Instance, InstanceChoice
-from meslab.drivers.ec2.network import GROUP_NOT_FOUND, Subnet, ensure_group, find_subnets
+from meslab.drivers.ec2.model import Instance, InstanceChoice, describe_gpus, describe_price
+from meslab.drivers.ec2.network import (
+    GROUP_NOT_FOUND,
+    Subnet,
+    ensure_group,
+    find_subnets,
+    reachable_subnets,
+)
+from meslab.drivers.ec2.profiles import hop_limit, profile_specification
 from meslab.drivers.ec2.resources import (
     TERMINATED,
     ClusterResources,
     as_instance,
     by_node,
+    is_taken_back,
     state_of,
     terminate,
 )
-from meslab.drivers.ec2.tags import digest, node_of
+from meslab.drivers.ec2.tags import PUBLIC, digest, node_of, tags_of
 from meslab.drivers.ec2.user_data import user_data
 from meslab.spec.ec2 import Ec2
 
@@ -42,7 +50,30 @@ _START_TIMEOUT = 20 * 60
 _NOT_YET_STOPPED = ("IncorrectSpotRequestState", "IncorrectInstanceState")
 
 
+class _SoldOutError(MeslabError):
+    """No zone has capacity for a type."""
+
+    def __init__(self, choice: InstanceChoice, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.choice = choice
+
+
 def provision(
+    resources: ClusterResources,
+    settings: Ec2,
+    choices: Sequence[InstanceChoice],
+    key_file: Path,
+    reporter: Reporter,
+) -> list[Instance]:
+    """Returns a running instance for each choice. If the user agrees, it may have another type."""
+    while True:
+        try:
+            return _provision(resources, settings, choices, key_file, reporter)
+        except _SoldOutError as error:
+            choices = _offer_next_type(resources, settings, choices, error, reporter)
+
+
+def _provision(
     resources: ClusterResources,
     settings: Ec2,
     choices: Sequence[InstanceChoice],
@@ -54,16 +85,19 @@ def provision(
         known = resources.instances()
         alive = [each for each in known if state_of(each) not in TERMINATED]
         types = {choice.type for choice in choices}
-        subnets = find_subnets(resources.api, settings.subnet, types)
+        subnets = find_subnets(resources.api, settings, types)
         check_unchanged(alive, choices, subnets)
         present = by_node(alive)
-        missing = [choice for choice in choices if choice.name not in present]
+        if missing := [choice for choice in choices if choice.name not in present]:
+            subnets = reachable_subnets(subnets)
         images = find_images(resources.api, settings, missing)
+        # Added instances are reached as the existing ones are.
+        public = any(each.public for each in subnets) or any(PUBLIC in tags_of(e) for e in alive)
 
         key_name = ensure_key(resources, key_file, alive)
         group = ensure_group(resources, subnets[0].vpc, ssh_from)
         used = {each.get("ClientToken", "") for each in known if state_of(each) in TERMINATED}
-        launcher = _Launcher(resources, group, key_name, user_data(settings.ttl_seconds), used)
+        launcher = _Launcher(resources, settings, group, key_name, public, used)
         # The scarcest types go first and decide the zone, since any zone has capacity for the rest.
         for choice in sorted(missing, key=lambda choice: (-choice.gpus, -choice.cpus)):
             step(f"Launching {choice.name}, a {choice.type}")
@@ -71,16 +105,40 @@ def provision(
             present[choice.name] = launcher.launch(choice, images[choice.name], ranked)
 
         ids = {choice.name: present[choice.name]["InstanceId"] for choice in choices}
-        running = _await_running(resources, ids, subnets[0].public, step)
+        running = _await_running(resources, ids, public, step)
         _terminate_duplicates(resources, running)
     if missing and len({each["SubnetId"] for each in running.values()}) > 1:
         reporter.warn("No zone could take all the instances. Traffic between zones costs money.")
-    if surplus := sorted(present.keys() - ids.keys()):
-        reporter.warn(
-            f"The spec no longer has {', '.join(surplus)}. "
-            "Their instances stay, and cost money, until `meslab down`."
-        )
     return [as_instance(running[choice.name]) for choice in choices]
+
+
+def _offer_next_type(
+    resources: ClusterResources,
+    settings: Ec2,
+    choices: Sequence[InstanceChoice],
+    error: _SoldOutError,
+    reporter: Reporter,
+) -> list[InstanceChoice]:
+    """Returns the choices with the next type for the agents that still need the sold-out type."""
+    sold_out = error.choice
+    if not (offer := next_choice(resources.api, sold_out, settings)):
+        raise MeslabError(error.cause, error.fix) from None
+    # Agents of one kind are launched in order, so the earlier ones exist, listed or not.
+    present = by_node(resources.alive())
+    names = [
+        each.name
+        for each in choices[choices.index(sold_out) :]
+        if (each.type, each.alternatives) == (sold_out.type, sold_out.alternatives)
+        and (each is sold_out or each.name not in present)
+    ]
+    described = f"{offer.type} ({describe_gpus(offer)}, {describe_price(offer)})"
+    reporter.note(f"{error.cause} The next type is {described}.")
+    if not reporter.confirm(f"Launch a {offer.type} each for {', '.join(names)}?"):
+        raise DeclinedError(
+            error.cause,
+            f"Try again later, or take {described}: set `agent_type` under `ec2`, or pass --yes.",
+        ) from None
+    return [replace(offer, name=each.name) if each.name in names else each for each in choices]
 
 
 def _ranked(subnets: list[Subnet], types: set[str], instances: list[Json]) -> list[Subnet]:
@@ -108,9 +166,10 @@ def _terminate_duplicates(resources: ClusterResources, running: dict[str, Json])
 @dataclass(frozen=True)
 class _Launcher:
     resources: ClusterResources
+    settings: Ec2
     group: str
     key_name: str
-    user_data: str
+    public: bool
     used_tokens: set[str]
 
     def launch(self, choice: InstanceChoice, image: Image, subnets: Sequence[Subnet]) -> Json:
@@ -126,7 +185,8 @@ class _Launcher:
                     raise
                 why = code if code in NO_CAPACITY else error_message(error)
                 failures.append(f"{subnet.zone} ({why})")
-        raise MeslabError(
+        raise _SoldOutError(
+            choice,
             f"AWS has no {'spot ' * choice.spot}{choice.type} for {choice.name} just now. "
             f"Tried: {', '.join(failures) or 'nowhere, as no zone has that type'}.",
             "Try again later, or choose another type, subnet or region."
@@ -163,10 +223,14 @@ class _Launcher:
             "DeviceIndex": 0,
             "SubnetId": subnet.id,
             "Groups": [self.group],
-            "AssociatePublicIpAddress": subnet.public,
+            "AssociatePublicIpAddress": self.public,
             "DeleteOnTermination": True,
         }
-        return market | {
+        profile = self.settings.instance_profile
+        role = {"IamInstanceProfile": profile_specification(profile)} if profile else {}
+        return {
+            **market,
+            **role,
             "MinCount": 1,
             "MaxCount": 1,
             "InstanceType": choice.type,
@@ -174,9 +238,14 @@ class _Launcher:
             "BlockDeviceMappings": image.disks,
             "KeyName": self.key_name,
             "NetworkInterfaces": [interface],
-            "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
-            "UserData": self.user_data,
-            "TagSpecifications": self.resources.tags.specifications(*tagged, node=choice.name),
+            "MetadataOptions": {
+                "HttpTokens": "required",
+                "HttpPutResponseHopLimit": hop_limit(profile),
+            },
+            "UserData": user_data(self.settings.ttl_seconds, bool(choice.gpus)),
+            "TagSpecifications": self.resources.tags.specifications(
+                *tagged, node=choice.name, public=self.public
+            ),
         }
 
 
@@ -216,7 +285,7 @@ def _await_running(
 
 
 def _start(resources: ClusterResources, name: str, instance: Json) -> None:
-    if instance.get("StateReason", {}).get("Code") == "Server.SpotInstanceShutdown":
+    if is_taken_back(instance):
         raise MeslabError(
             f"AWS has taken back the spot instance {name}, and only AWS can start it again.",
             "AWS restarts the instance when there is capacity: run `meslab up` later. "

@@ -1,13 +1,16 @@
-"""Lists and removes the resources in one region that have a cluster's tags."""
+"""Lists, tags, stops and removes the resources in one region that have a cluster's tags."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from botocore.exceptions import ClientError
 
 from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
-from meslab.drivers.ec2.api import Api, backoff
+from meslab.drivers.ec2.api import VISIBILITY_TIMEOUT, Api, backoff
 from meslab.drivers.ec2.errors import ignoring
-from meslab.drivers.ec2.model import Instance
-from meslab.drivers.ec2.tags import Tags, node_of
+from meslab.drivers.ec2.model import PAID_FOR, Instance
+from meslab.drivers.ec2.tags import Tags, node_of, tags_of
 
 TERMINATED = ("shutting-down", "terminated")
 _OPEN_REQUEST_STATES = ("open", "active", "disabled")
@@ -17,8 +20,10 @@ _INSTANCES = "Reservations[].Instances[]"
 # Instances with GPUs take minutes to terminate.
 _TERMINATE_TIMEOUT = 20 * 60
 _RELEASE_TIMEOUT = 3 * 60
+_STOP_TIMEOUT = 10 * 60  # a pending instance cannot be stopped until it runs
 # What was made a moment ago may not be listed yet, so one empty listing proves nothing.
 _QUIET_PERIOD = 5
+_TAGS_BATCH = 200
 
 
 class ClusterResources:
@@ -72,6 +77,11 @@ def state_of(instance: Json) -> str:
     return str(instance["State"]["Name"])
 
 
+def is_taken_back(instance: Json) -> bool:
+    """Returns whether it is a spot instance that AWS has stopped, and alone can start again."""
+    return bool(instance.get("StateReason", {}).get("Code") == "Server.SpotInstanceShutdown")
+
+
 def by_node(instances: list[Json]) -> dict[str, Json]:
     """Maps each node's name to the first instance in the list that is tagged with that name."""
     return {node_of(each): each for each in reversed(instances)}
@@ -86,6 +96,72 @@ def as_instance(instance: Json) -> Instance:
         state=state_of(instance),
         address=instance.get("PublicIpAddress") or private,
         private_address=private,
+    )
+
+
+def retag(resources: ClusterResources, tags: Mapping[str, str], dropped: Collection[str]) -> None:
+    """Gives all the cluster's resources these tags, and deletes the tags with `dropped` keys."""
+    requests = [e for e in resources.spot_requests() if e["State"] in _OPEN_REQUEST_STATES]
+    kinds = {
+        "InstanceId": resources.alive(),
+        "VolumeId": resources.volumes(),
+        "NetworkInterfaceId": resources.interfaces(),
+        "GroupId": resources.groups(),
+        "KeyPairId": resources.key_pairs(),
+        "SpotInstanceRequestId": requests,
+    }
+    found = {each[key]: tags_of(each) for key, listed in kinds.items() for each in listed}
+    ec2 = resources.api.ec2
+    # The old tags go first, since the number of a resource's tags is limited.
+    old: Any = [{"Key": key} for key in sorted(dropped)]
+    for batch in _batches([key for key, has in found.items() if has.keys() & dropped]):
+        ec2.delete_tags(Resources=batch, Tags=old)
+    new: Any = [{"Key": key, "Value": value} for key, value in tags.items()]
+    for batch in _batches([key for key, has in found.items() if tags.items() - has.items()]):
+        ec2.create_tags(Resources=batch, Tags=new)
+
+
+def _batches(ids: list[str]) -> list[list[str]]:
+    return [ids[start : start + _TAGS_BATCH] for start in range(0, len(ids), _TAGS_BATCH)]
+
+
+def stop_all(resources: ClusterResources) -> list[str]:
+    """Stops the instances. Returns the names of the spot agents that AWS may yet start."""
+    for _ in backoff(_STOP_TIMEOUT):
+        requests = [e for e in resources.spot_requests() if e["State"] in _OPEN_REQUEST_STATES]
+        listed = {e["InstanceId"]: e for e in resources.launched_by(requests) + resources.alive()}
+        if not (paid := [each for each in listed.values() if state_of(each) in PAID_FOR]):
+            waiting = [each for each in requests if each["State"] == "open"]
+            taken = list(filter(is_taken_back, listed.values()))
+            return sorted({node_of(each) for each in waiting + taken} - {""})
+        # One by one, since an instance that refuses fails all those in its request.
+        refusals = []
+        for instance in (each for each in paid if state_of(each) == "running"):
+            try:
+                with ignoring("IncorrectInstanceState", "IncorrectSpotRequestState"):
+                    resources.api.ec2.stop_instances(InstanceIds=[instance["InstanceId"]])
+            except ClientError as error:
+                refusals.append(error)
+        if refusals:
+            raise refusals[0]
+    raise MeslabError(
+        f"After {_STOP_TIMEOUT // 60} minutes, these instances have not begun to stop: "
+        f"{', '.join(node_of(each) or each['InstanceId'] for each in paid)}.",
+        "Run `meslab stop` again.",
+    )
+
+
+def terminate_nodes(resources: ClusterResources, names: Collection[str]) -> None:
+    """Ends the instances and spot requests of these nodes, without waiting until they are gone."""
+    for _ in backoff(VISIBILITY_TIMEOUT):
+        requests = [each for each in resources.spot_requests() if node_of(each) in names]
+        instances = [each for each in resources.alive() if node_of(each) in names]
+        if not instances and not any(e["State"] in _OPEN_REQUEST_STATES for e in requests):
+            return
+        terminate(resources, requests, instances)
+    raise MeslabError(
+        f"AWS has not terminated all the instances of {', '.join(sorted(names))}.",
+        "Run `meslab up` again.",
     )
 
 

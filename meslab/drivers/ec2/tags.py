@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from meslab.base.recordio import Json
 CLUSTER = "meslab.cluster"
 OWNER = "meslab.owner"
 NODE = "meslab.node"
+PUBLIC = "meslab.public"
+"""Marks an instance that gets a public address, which AWS does not show while it is stopped."""
 _ROLE = re.compile(r"(?P<role>.*:assumed-role/[^/]+)/(?P<session>.+)")
 _PERSON = re.compile(r".+@.+|i-[0-9a-f]+")
 # Tools name a session after the time, or at random: botocore-session-1700000000.
@@ -22,24 +25,32 @@ _GENERATED = re.compile(r"\d{9}|[0-9a-f]{8}-[0-9a-f]{4}-|(?=[a-z]*\d)[a-z0-9]{16
 
 
 class Tags:
-    def __init__(self, cluster: str, owner: str) -> None:
-        self.cluster = cluster
+    def __init__(self, cluster: str, owner: str, users: Mapping[str, str] | None = None) -> None:
+        """`users` has the spec's tags, which new resources get as well."""
+        self.cluster, self._users = cluster, dict(users or {})
         self._tags = {CLUSTER: cluster, OWNER: owner}
         self.filter = {f"tag:{key}": [value] for key, value in self._tags.items()}
         # AWS ignores case in a security group's name, and the digest does not.
         self.name = f"meslab-{cluster}-{digest(owner, cluster)[:10]}"
 
-    def specifications(self, *kinds: str, node: str | None = None) -> Any:
+    def specifications(self, *kinds: str, node: str | None = None, public: bool = False) -> Any:
         """Returns TagSpecifications, which tag a resource from the moment that it exists."""
-        tags = self._tags | {"Name": f"meslab-{self.cluster}"}
+        tags = self._users | self._tags | {"Name": f"meslab-{self.cluster}"}
+        if public:
+            tags[PUBLIC] = "true"
         if node:
             tags |= {NODE: node, "Name": f"meslab-{self.cluster}-{node}"}
         listed = [{"Key": key, "Value": value} for key, value in tags.items()]
         return [{"ResourceType": kind, "Tags": listed} for kind in kinds]
 
 
+def tags_of(resource: Json) -> dict[str, str]:
+    listed = resource.get("Tags") or resource.get("TagSet") or []  # an interface has a TagSet
+    return {tag["Key"]: tag.get("Value", "") for tag in listed}
+
+
 def node_of(resource: Json) -> str:
-    return next((str(tag["Value"]) for tag in resource.get("Tags", []) if tag["Key"] == NODE), "")
+    return tags_of(resource).get(NODE, "")
 
 
 def digest(*parts: str) -> str:

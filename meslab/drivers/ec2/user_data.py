@@ -2,16 +2,21 @@
 
 They install two services. One powers the instance off when the cluster's ttl runs out, which EC2
 treats as a stop. The other prints the SSH host keys on the console, where only AWS could forge
-them.
+them. On an instance with GPUs they also keep automatic updates away from NVIDIA's driver.
 """
 
 import json
 import math
 
+from meslab.drivers.engine.node_image import compose_folder
+
 KEYS_BEGIN, KEYS_END = "-----BEGIN SSH HOST KEY KEYS-----", "-----END SSH HOST KEY KEYS-----"
 GRACE = 15 * 60
 """The seconds that a restarted instance runs even if its ttl is over, so `up` can renew the ttl."""
+UNREACHED = 45 * 60
+"""The seconds that a new instance runs unless meslab logs in to it, and sets the real deadline."""
 
+_HOLD_DRIVER = "ansible/roles/driver_hold/files/hold"
 _EXPIRY_UNIT, _KEYS_UNIT = "meslab-expiry", "meslab-host-keys"
 _FILE = "/var/lib/meslab-expiry"
 _BOOT = "$(cat /proc/sys/kernel/random/boot_id)"
@@ -38,13 +43,17 @@ done
 """
 
 
-def user_data(ttl: float | None) -> str:
+def user_data(ttl: float | None, has_gpus: bool = False) -> str:
     """Returns the cloud-config. It holds no date, so a repeated launch is the same request."""
-    deadline = "off" if ttl is None else f"$(($(date +%s) + {math.ceil(ttl)}))"
+    seconds = UNREACHED if ttl is None else min(math.ceil(ttl), UNREACHED)
+    deadline = f"$(($(date +%s) + {seconds}))"
     description = "Show the SSH host keys on the console"
     # Before that target, the keys may still be those that the image was built with.
-    print_keys = _install_service(_KEYS_UNIT, description, _PRINT_KEYS, "cloud-config.target")
+    print_keys = install_service(_KEYS_UNIT, description, _PRINT_KEYS, "cloud-config.target")
     scripts = {_EXPIRY_UNIT: _set_deadline(deadline), _KEYS_UNIT: print_keys}
+    if has_gpus:  # the first automatic update may come before the playbook does
+        hold = (compose_folder().parent / _HOLD_DRIVER).read_text()
+        scripts["meslab-driver-hold"] = f"set -- meslab\n{hold}"
     once = [
         ["cloud-init-per", "instance", name, "sh", "-c", each] for name, each in scripts.items()
     ]
@@ -63,10 +72,10 @@ set -eu
 echo "{deadline} {_BOOT}" > {_FILE}.new
 sync {_FILE}.new
 mv {_FILE}.new {_FILE}
-{_install_service(_EXPIRY_UNIT, "Stop this instance when its meslab ttl runs out", _POWER_OFF)}"""
+{install_service(_EXPIRY_UNIT, "Stop this instance when its meslab ttl runs out", _POWER_OFF)}"""
 
 
-def _install_service(name: str, description: str, script: str, after: str = "basic.target") -> str:
+def install_service(name: str, description: str, script: str, after: str = "basic.target") -> str:
     """Returns shell code that runs the script as a service, at this boot and every later one.
 
     The code is safe to repeat. It does not wait for the service, so it may run early in a boot.

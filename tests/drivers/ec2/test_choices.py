@@ -4,21 +4,12 @@ from meslab.base.errors import InputError, MeslabError
 from meslab.drivers.ec2.cloud import Cloud
 from meslab.drivers.ec2.model import InstanceChoice, InstanceRequest
 from meslab.spec.ec2 import Ec2
-from tests.drivers.ec2.conftest import AGENT, MASTER
+from tests.drivers.ec2.conftest import AGENT, MASTER, offering
 from tests.support.aws import PLAIN_ARM, WITH_DRIVER, WITH_DRIVER_ARM, ZONES
 
 
 def agent(kind=None, gpus=None):
     return InstanceRequest("agent-1", "agent", kind, gpus)
-
-
-def offering(aws, *types):
-    rows = [{"InstanceType": kind, "Location": zone} for zone, kind in types]
-    aws.hooks.append(
-        lambda operation, parameters, send: (
-            {"InstanceTypeOfferings": rows} if operation.endswith("Offerings") else send()
-        )
-    )
 
 
 def test_choices_have_facts_and_prices_and_change_nothing(aws, cloud):

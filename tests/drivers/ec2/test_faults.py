@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from meslab.base.errors import DriverDownError, MeslabError
 from meslab.drivers.ec2.cloud import Cloud
 from meslab.spec.ec2 import Ec2
-from tests.drivers.ec2.conftest import AGENT, MASTER
+from tests.drivers.ec2.conftest import AGENT, MASTER, profiles, users_tags
 from tests.support.aws import ARN, Crash, refusal
 
 SPOT = Ec2(spot=True)
@@ -108,6 +108,45 @@ def test_a_crash_while_starting_and_moving_is_resumed(aws, up, cloud, others):
         run(up)
         assert [(each.id, each.state) for each in up()] == [(each.id, "running") for each in made]
     assert str(aws.ec2.describe_security_groups()["SecurityGroups"]).count("198.51.100.") == 1
+
+
+@pytest.mark.parametrize("kind", ["crash", "refused"])
+def test_a_fault_in_stopping_and_shrinking(aws, cloud, key_file, others, kind):
+    choices = cloud.choices(SPOT, [MASTER, AGENT], priced=False)
+
+    def stop_and_shrink():
+        cloud.stop()
+        cloud.terminate(["agent-1"])
+
+    for run in faults(aws, kind):
+        master, _ = cloud.provision(SPOT, choices, key_file)
+        run(stop_and_shrink)
+        stop_and_shrink()
+        ours = {k: v for k, v in aws.everything().items() if k not in others}
+        assert {k: v for k, v in ours.items() if v} == {master.id: "stopped"}
+        assert len(ours) == 5  # with its volume and interface, the key and the group
+    assert others.items() <= aws.everything().items()
+
+
+@pytest.mark.parametrize("kind", ["crash", "refused"])
+def test_a_fault_in_changing_tags_and_profiles(aws, up, cloud, others, kind):
+    aws.add_profile("old")
+    new = aws.add_profile("new")
+    made = up(AGENT, spot=True)
+
+    def change():
+        cloud.retag({"new": "1"}, {"old"})
+        for profile in ("old", "new", None):
+            cloud.set_profile(made, profile)
+
+    for run in faults(aws, kind):
+        cloud.retag({"old": "1"}, {"new"})
+        cloud.set_profile(made, None)
+        run(change)
+        cloud.retag({"new": "1"}, {"old"})
+        cloud.set_profile(made, "new")
+        assert users_tags(aws) == [{"new": "1"}] * 6
+        assert profiles(aws) == {made[0].id: (new, 2)}
 
 
 def test_remove_waits_for_what_depends_on_what(aws, up, cloud):

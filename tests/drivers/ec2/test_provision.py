@@ -1,9 +1,9 @@
 import pytest
 from cryptography.hazmat.primitives import serialization as forms
 
-from meslab.base.errors import InputError, MeslabError
+from meslab.base.errors import DeclinedError, InputError, MeslabError
 from meslab.drivers.ec2.model import InstanceRequest
-from tests.drivers.ec2.conftest import AGENT, MASTER
+from tests.drivers.ec2.conftest import AGENT, MASTER, offering
 from tests.support.aws import PLAIN, USER_ADDRESS, WITH_DRIVER, ZONES, Crash
 
 SECOND = InstanceRequest("agent-2", "agent", None, None)
@@ -64,7 +64,7 @@ def test_what_is_made_is_closed_encrypted_and_tagged(aws, up, cloud, key_file):
     }
     assert "InstanceMarketOptions" not in of_master
     assert of_master["InstanceInitiatedShutdownBehavior"] == "stop"
-    assert "+ 28800" in of_master["UserData"]
+    assert "+ 2700" in of_master["UserData"]
 
     mine = [{"Name": "tag:meslab.owner", "Values": [cloud.owner]}]
     assert len(aws.ec2.describe_volumes(Filters=mine)["Volumes"]) == 2
@@ -140,17 +140,6 @@ def test_it_waits_for_the_public_address(aws, up):
     assert up(MASTER)[0].address == "192.0.2.1"
 
 
-def test_a_private_subnet_gives_private_addresses(aws, up, told):
-    vpc = aws.ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
-    subnet = aws.ec2.create_subnet(VpcId=vpc, CidrBlock="10.9.1.0/24", AvailabilityZone=ZONES[1])
-    (master,) = up(MASTER, subnet=subnet["Subnet"]["SubnetId"])
-    assert master.address == master.private_address
-    assert master.address.startswith("10.9.1.")
-    assert "Set `ssh_from`" in told.warnings[0]
-    with pytest.raises(InputError, match="names another subnet"):
-        up(MASTER)
-
-
 def test_the_whole_cluster_goes_to_the_zone_with_room(aws, up, told):
     aws.full = {(ZONES[0], "g4dn.xlarge")}
     assert zones(aws, up(MASTER, AGENT, SECOND)) == [ZONES[1]] * 3
@@ -170,6 +159,32 @@ def test_no_room_anywhere_names_the_zones(aws, up):
         up(spot=True)
 
 
+def test_a_default_type_that_is_sold_out_gives_way_to_the_next_in_its_row(aws, up, told):
+    row = ("g4dn.xlarge", "g5.xlarge", "g6e.xlarge", "g4dn.12xlarge")  # the region has no g6
+    offering(aws, *((ZONES[0], kind) for kind in (*row, "t3.medium")))
+    up()
+    aws.prices |= {"g5.xlarge": 1.006, "g6e.xlarge": 1.861}
+    aws.full = {(ZONES[0], kind) for kind in row[:3]}
+    wanted = MASTER, AGENT, SECOND, InstanceRequest("agent-3", "agent", None, 1)
+    before = aws.everything()
+    with pytest.raises(DeclinedError, match=r"take g5.xlarge \(1 x A10G, \$1.006 an hour\)"):
+        up(*wanted)
+    assert told.questions == ["Launch a g5.xlarge each for agent-2, agent-3?"]
+
+    told.agrees = True
+    with pytest.raises(MeslabError, match=r"no g6e\.xlarge for agent-2"):  # the row's last
+        up(*wanted)
+    with pytest.raises(MeslabError, match=r"no g4dn\.xlarge for agent-2"):  # the user's own choice
+        up(*wanted, agent_type="g4dn.xlarge")
+    assert aws.everything() == before
+
+    aws.full.remove((ZONES[0], "g6e.xlarge"))
+    made = up(*wanted)
+    assert [each.type for each in made] == ["t3.medium", "g4dn.xlarge", *["g6e.xlarge"] * 2]
+    assert any("next type is g6e.xlarge (1 x L40S, $1.861 an hour)" in each for each in told.notes)
+    assert up(*wanted) == made
+
+
 def test_a_launch_that_is_not_yet_listed_is_not_repeated(aws, up):
     crash_after_the_launch(aws, up, AGENT)
     before = set(aws.everything())
@@ -182,7 +197,7 @@ def test_a_launch_that_had_to_be_repeated_leaves_one_instance(aws, up, cloud, ch
     aws.full = {(ZONES[0], "g4dn.xlarge")} if change == "zone" else set()
     crash_after_the_launch(aws, up, AGENT, spot=True)
     aws.full = set()
-    made = up(AGENT, spot=True, ttl="2h" if change == "request" else "8h")
+    made = up(AGENT, spot=True, ttl="30m" if change == "request" else "8h")
     assert cloud.instances() == made
     assert [each["State"] for each in aws.spot_requests.values()] == ["cancelled", "active"]
 
@@ -233,7 +248,7 @@ def test_a_lost_key_without_instances_is_made_anew(aws, up, cloud, key_file):
     assert aws.everything() == {}
 
 
-def test_a_changed_spec_costs_no_instance(aws, up, told):
+def test_a_changed_spec_costs_no_instance(aws, up):
     up()
     before = aws.everything()
     with pytest.raises(InputError, match=r"is an on-demand g4dn.xlarge, .* on-demand g4dn.2xlarge"):
@@ -241,5 +256,4 @@ def test_a_changed_spec_costs_no_instance(aws, up, told):
     with pytest.raises(InputError, match=r"asks for a spot g4dn"):
         up(spot=True)
     assert [each.name for each in up(MASTER)] == ["master-1"]
-    assert "no longer has agent-1" in told.warnings[0]
     assert aws.everything() == before

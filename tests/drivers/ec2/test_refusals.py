@@ -1,5 +1,6 @@
 """boto's own retries and errors, from a server on loopback that answers as told."""
 
+import json
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 import botocore.endpoint
 import pytest
 from botocore.exceptions import ClientError
+from botocore.utils import generate_login_cache_key
 
 from meslab.base.errors import DriverDownError, InputError, MeslabError
 from meslab.drivers.ec2 import network
@@ -117,15 +119,32 @@ def test_throttling_is_waited_out_and_a_full_zone_is_not(server, told):
             "sso_account_id = 123456789012\nsso_role_name = dev",
             "SSO session has expired",
         ),
+        (f"login_session = {ARN}", "AWS login has expired"),
     ],
 )
 def test_credentials_that_cannot_be_had(server, aws_settings, monkeypatch, told, profile, words):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(aws_settings.parent))
     aws_settings.write_text(f"[default]\n{profile}\n")
     failure = failure_of_a_call(told)
     assert isinstance(failure, DriverDownError)
     assert words in failure.cause
     assert str(failure_to_read(Ec2(region=REGION))) == str(failure)
+
+
+def test_a_profile_from_aws_login_signs_requests(server, aws_settings, monkeypatch, told):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(aws_settings.parent))
+    aws_settings.write_text(f"[default]\nlogin_session = {ARN}\n")
+    keys = dict.fromkeys(["accessKeyId", "secretAccessKey", "sessionToken", "accountId"], SECRET)
+    token = dict.fromkeys(["refreshToken", "dpopKey", "clientId"], SECRET)
+    token["accessToken"] = keys | {"expiresAt": "2999-01-01T00:00:00Z"}
+    aws_settings.with_name(f"{generate_login_cache_key(ARN)}.json").write_text(json.dumps(token))
+    server.replies = [(200, "<Response/>")]
+    assert Cloud("lab", REGION, told, "owner").instances() == []
+
+    monkeypatch.setattr("botocore.credentials.EC", None)  # as it is without awscrt
+    assert "needs boto3[crt]" in failure_of_a_call(told).cause
 
 
 def test_a_profile_that_is_not_there(server, monkeypatch, told):

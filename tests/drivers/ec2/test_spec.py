@@ -4,6 +4,9 @@ import yaml
 from meslab.base.errors import InputError
 from meslab.spec.load import load_spec
 
+PROFILE = "arn:aws:iam::123456789012:instance-profile/team/gpu"
+TAGS = {"Cost Centre": "0123", "7": "1.10", "on": ""}
+
 
 def load(tmp_path, keys, warn=pytest.fail):
     file = tmp_path / "meslab.yaml"
@@ -19,6 +22,12 @@ def load(tmp_path, keys, warn=pytest.fail):
         ("ttl: off", "ttl_seconds", None),
         ("ttl: never", "ttl_seconds", None),
         ("ttl: false", "ttl_seconds", None),
+        ("", "idle_seconds", None),
+        ("idle: 30m", "idle_seconds", 1800),
+        ("idle: off", "idle_seconds", None),
+        ("instance_profile: GPU_jobs", "instance_profile", "GPU_jobs"),
+        (f"instance_profile: '{PROFILE}'", "instance_profile", PROFILE),
+        ("tags: {Cost Centre: 0123, 7: 1.10, on: ''}", "tags", TAGS),
         ("disk: 200", "disk", 200),
         ("disk: 200G", "disk", 200),
         ("disk: 1.5TB", "disk", 1536),
@@ -45,6 +54,18 @@ def test_each_form_is_read_and_can_be_read_back(tmp_path, keys, field, value):
         ("ttl: 0h", "write off"),
         ("ttl: true", "not a time"),
         ("ttl: 9999d", "not between"),
+        ("idle: 30", "30 has no unit"),
+        ("idle: 5s", "not between"),
+        ("instance_profile: 'arn:aws:iam::123456789012:role/gpu'", "not the name or the ARN"),
+        ("tags: team=vision", "give a mapping"),
+        ("tags: {team: [a, b]}", "needs one value"),
+        ("tags: {team: }", "needs one value"),
+        ("tags: {'AWS:x': a}", "only AWS may use"),
+        ("tags: {meslab.owner: a}", "meslab sets the tag"),
+        ("tags: {Name: a}", "meslab sets the tag"),
+        ("tags: {'': a}", "1 to 127"),
+        (f"tags: {{a: {'x' * 257}}}", "over 256"),
+        (f"tags: {dict.fromkeys(range(46), 'a')}", "at most 45"),
         ("disk: 0", "disk: the value must be greater"),
         ("disk: big", "disk: the value must be a valid integer"),
         ("region: us-east-1a", "not a region"),
@@ -65,7 +86,11 @@ def test_a_bad_value_is_refused(tmp_path, keys, words):
 
 @pytest.mark.parametrize(
     ("keys", "words"),
-    [("ssh_from: 0.0.0.0/0", "the whole internet"), ("ttl: 5m", "before they are set up")],
+    [
+        ("ssh_from: 0.0.0.0/0", "the whole internet"),
+        ("ttl: 5m", "before they are set up"),
+        ("idle: 2m", "while an image loads"),
+    ],
 )
 def test_a_doubtful_value_warns(tmp_path, keys, words):
     warnings = []
