@@ -1,6 +1,7 @@
 """Sends requests to a cluster's scheduler, on this machine or on the master's host."""
 
 import json
+import math
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -10,13 +11,13 @@ from io import BufferedReader
 from typing import TYPE_CHECKING, Any
 
 from meslab.base import home
-from meslab.base.errors import RESTART_HINT, InputError, MeslabError
+from meslab.base.errors import RESTART_HINT, HostsStoppedError, InputError, MeslabError
 from meslab.base.login import LOGIN_FILE
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.base.waiting import poll
 from meslab.drivers.interface import Driver
-from meslab.drivers.optional import RemoteHosts
+from meslab.drivers.optional import Billed, RemoteHosts
 from meslab.jobs.scheduler import PROTOCOL, launcher
 from meslab.plan.model import Plan
 
@@ -125,6 +126,30 @@ class SchedulerConnection:
             and isinstance(driver, RemoteHosts)
             and driver.is_out_of_reach(self._plan.master)
         )
+
+    def check_hosts_run(self) -> None:
+        """Raises HostsStoppedError if the cluster's paid hosts have stopped."""
+        if isinstance(self._driver, Billed) and (reason := self._driver.why_stopped()):
+            raise HostsStoppedError(reason)
+
+    def is_past_deadline(self) -> bool:
+        """Returns whether the time has come at which the cluster's paid hosts stop themselves."""
+        return time.time() >= (self._deadline() or math.inf)
+
+    def announce_deadline(self) -> None:
+        """Says when paid hosts will end a new job. Raises HostsStoppedError if they are stopped."""
+        if isinstance(self._driver, Billed) and not self._driver.running():
+            self.check_hosts_run()
+        if (deadline := self._deadline()) and (minutes := round((deadline - time.time()) / 60)) > 0:
+            when = f"in {minutes // 60} h {minutes % 60} min"
+            self._reporter.note(
+                f"The instances stop themselves {when}, at "
+                f"{time.strftime('%a %H:%M', time.localtime(deadline))}, even if a job is running. "
+                "`meslab up` renews the ttl."
+            )
+
+    def _deadline(self) -> float | None:
+        return self._driver.expires() if isinstance(self._driver, Billed) else None
 
     def _open(self) -> socket.socket:
         if not self.exists():

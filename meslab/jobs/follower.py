@@ -22,6 +22,7 @@ from meslab.jobs.sink import Sink
 _AGENT_TIMEOUT = 3.0  # after which the output is read through meslab's driver instead
 # A signal that comes just as the wait for a callback begins does not end that wait.
 _SIGNAL_CHECK_SECONDS = 0.5
+_HOSTS_CHECK_SECONDS = 5.0
 _SETTLE_SECONDS = 0.1  # in which Mesos's I/O switchboard writes a terminal's last output
 
 
@@ -103,6 +104,7 @@ class JobFollower:
         self._readers: dict[str, SandboxReader] = {}
         self._connection: socket.socket | None = None
         self._is_closed = self._has_ended = False
+        self._check_hosts_at = time.monotonic() + _HOSTS_CHECK_SECONDS
         self.description: Json = {}
         """The job as the scheduler last described it."""
         self.tasks: dict[str, TaskRecord] = {}
@@ -120,8 +122,16 @@ class JobFollower:
         """Runs callbacks until the job has ended and its output is copied, or the time is up."""
         deadline = time.monotonic() + (seconds or math.inf)
         while (not self._has_ended or self._readers) and time.monotonic() < deadline:
+            self._check_hosts()
             with suppress(queue.Empty):
                 self._callbacks.get(timeout=_SIGNAL_CHECK_SECONDS)()
+
+    def _check_hosts(self) -> None:
+        """Raises HostsStoppedError past the hosts' deadline. A connection may never notice that."""
+        if time.monotonic() >= self._check_hosts_at:
+            if self._queue.connection.is_past_deadline():
+                self._queue.connection.check_hosts_run()
+            self._check_hosts_at = time.monotonic() + _HOSTS_CHECK_SECONDS
 
     def close(self) -> None:
         self._is_closed = True

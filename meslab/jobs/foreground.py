@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
 from meslab.base.background import start_in_background
-from meslab.base.errors import InputError, MeslabError
+from meslab.base.errors import HostsStoppedError, InputError, MeslabError
 from meslab.base.recordio import Json
 from meslab.jobs.eligibility import prepare_job
 from meslab.jobs.ending import OUTPUT_REMOVED
@@ -48,6 +48,7 @@ def foreground_run(
         if request.job.count > 1 or request.job.retries:
             raise InputError("-i and -t are for one task.", "Leave out --count and --retries.")
         terminal = terminal_size(streams.stdin, streams.stdout) if streams.tty else None
+    queue.connection.announce_deadline()
     job = prepare_job(request, queue.plan, queue.driver, queue.reporter)
     reads_stdin = bool(streams.stdin and not streams.tty)
     with submission_for(
@@ -74,6 +75,7 @@ class ForegroundRun:
         self._input: TaskInput | None = None
         self._said: set[str] = set()
         self._cancelled_for: str | None = None
+        self._have_hosts_stopped = False
 
     def run(self) -> list[RunResult]:
         """Returns each task's result, once the job has ended and its output has been copied."""
@@ -88,6 +90,9 @@ class ForegroundRun:
             try:
                 follower.start("run", arguments | {"submission": self._submission.to_json()})
                 follower.process()
+            except HostsStoppedError:
+                self._have_hosts_stopped = True
+                raise
             except BaseException:
                 with suppress(MeslabError, OSError):
                     if follower.description:
@@ -97,7 +102,13 @@ class ForegroundRun:
         records = [vars(task) for task in follower.tasks.values()]
         latest = {task.index: task for task in follower.tasks.values()}
         job = snapshot_of(follower.description | {"tasks": records})
-        return [self._result(task, latest.get(task.index)) for task in job.tasks]
+        results = [self._result(task, latest.get(task.index)) for task in job.tasks]
+        # An agent's instance may power off before the master's, which then reports a lost task.
+        if any(each.exit_code for each in results) and queue.connection.is_past_deadline():
+            queue.reporter.note(
+                "The instances' ttl has run out, which stops them. `meslab up` starts them again."
+            )
+        return results
 
     def cancel(self) -> None:
         """Kills the tasks, which makes `run` return. Any thread may call this."""
@@ -126,7 +137,7 @@ class ForegroundRun:
             yield
         finally:
             has_ended = self._follower.description.get("status", {}).get("exit_code") is not None
-            shell.communicate(b"\n" if has_ended else b"")
+            shell.communicate(b"\n" if has_ended or self._have_hosts_stopped else b"")
 
     def _on_event(self, event: Json) -> None:
         job = event.get("job", {})
