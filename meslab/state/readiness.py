@@ -19,6 +19,7 @@ from meslab.spec.resource import first_difference
 
 _MAX_WAIT = 60.0  # seconds in which no further node becomes ready
 _MARATHON_MAX_WAIT = 300.0  # Marathon may run under emulation
+_MAX_RESTARTS = 2
 _LONG_REJOIN = 15.0
 _MAX_RECOVERY = 120.0
 _POLL, _SLOW_POLL = 0.01, 0.1
@@ -27,6 +28,14 @@ _TAIL_BYTES = 262_144
 _GLOG_PREFIX = re.compile(r"^([IWEF])\d{4,8} [\d:.]+ +\d+ [\w.]+:\d+\] ")
 _ROUTINE = re.compile(r"I\d{4,8} |\[?[\d :,-]+.{,20}\b(INFO|DEBUG)\b")
 _NOISE = re.compile(r"^\s+(@|at|\.\.\.) |^\*\*\* |^WARNING: Logging before|^\s*$")
+
+
+class NodeStartError(MeslabError):
+    """A node died as it started, or did not become ready."""
+
+    def __init__(self, cause: str, fix: str, node: PlannedNode, driver: str) -> None:
+        super().__init__(cause, fix)
+        self.node, self.driver = node, driver
 
 
 def wait_until_usable(
@@ -46,6 +55,7 @@ def wait_until_usable(
         reporter.note(f"The agents take up to {rejoin:g} s to rejoin a restarted master.")
     with closing(Leader(plan, names, driver.url, max_wait=0)) as master:
         fewest, progress_at = len(plan.nodes) + 1, 0.0
+        crash_loops = _CrashLoops(started, driver)
         while True:
             unready = _unready_nodes(plan, driver, master)
             alive = driver.running()
@@ -55,6 +65,7 @@ def wait_until_usable(
                 unready.append(node)
             if not unready:
                 return
+            crash_loops.check(unready[0])
             only_marathon = unready[0].role == "marathon"
             if len(unready) < fewest:
                 fewest, progress_at = len(unready), time.monotonic()
@@ -66,6 +77,22 @@ def wait_until_usable(
                 what = f"{unready[0].name} is running, but was not ready after {max_wait:g} s."
                 raise _failure(what, unready[0], driver, "`meslab down` ends a node that hangs.")
             time.sleep(_SLOW_POLL if only_marathon else _POLL * (1 + len(plan.nodes) / 10))
+
+
+class _CrashLoops:
+    """Notices a node that its engine restarts so quickly that it always seems to be running."""
+
+    def __init__(self, started: Sequence[PlannedNode], driver: Driver) -> None:
+        self._driver, self._next_look = driver, 0.0
+        self._limits = dict.fromkeys((node.name for node in started), _MAX_RESTARTS)
+
+    def check(self, node: PlannedNode) -> None:
+        if not (node.container and node.container.restarts) or time.monotonic() < self._next_look:
+            return
+        count, self._next_look = self._driver.restart_count(node), time.monotonic() + 1
+        # An older node may still have to exit over a ZooKeeper that was away.
+        if count >= self._limits.setdefault(node.name, count + 2 * _MAX_RESTARTS):
+            raise _failure(f"{node.name} dies each time that it starts.", node, self._driver)
 
 
 def wait_until_recovered(agent: PlannedNode, driver: Driver) -> None:
@@ -121,7 +148,7 @@ def _check_resources(node: PlannedNode, agent: RegisteredAgent) -> None:
 def _failure(what: str, node: PlannedNode, driver: Driver, fix: str = "") -> MeslabError:
     time.sleep(0.05)  # lets the line on how the node died reach its log
     lines = "\n".join(f"  {line}" for line in _relevant_lines(log_tail(node, driver)))
-    return MeslabError(f"{what} From its log:\n{lines}", fix)
+    return NodeStartError(f"{what} From its log:\n{lines}", fix, node, driver.name)
 
 
 def log_tail(node: PlannedNode, driver: Driver) -> str:

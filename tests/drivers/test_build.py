@@ -22,6 +22,11 @@ def test_progress_counts_the_steps_and_shows_no_dockerfile_text():
     assert build(*events) == (["Step 4 of 16", "Step 5 of 16"], None)
 
 
+def test_podmans_steps_are_counted_too():
+    events = "[1/2] STEP 3/7: USER root\n", "--> 483e615d696f\n", "STEP 1/2: FROM base\n"
+    assert build(*events, FAILURE) == (["Step 3 of 7", "Step 1 of 2"], f"  {FAILURE['error']}")
+
+
 def test_a_failure_shows_the_end_of_the_failed_steps_output():
     lines = [f"\x1b[91mline {number}\n\x1b[0m" for number in range(12)]
     _, failure = build(LONG_STEP, *lines, "Removing intermediate container 1a2b\n", FAILURE)

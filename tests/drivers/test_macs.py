@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from docker.context import ContextAPI
 
-from meslab.base.errors import DriverDownError, InputError, MeslabError
+import meslab
+from meslab.base.errors import DriverDownError, InputError
 from meslab.drivers import loopback
 from meslab.drivers.docker.driver import DockerDriver
 from meslab.drivers.engine.connection import Engine, chosen_engine
@@ -146,13 +147,32 @@ def test_tasks_reach_the_user_by_name_from_a_virtual_machine(engine_at):
     assert DockerDriver("any").host_address() == "host.docker.internal"
 
 
-@pytest.mark.filterwarnings("ignore:docker-credential")
-def test_a_credential_helper_that_is_gone_is_named(engine_at, user_home):
-    (user_home / ".docker/config.json").write_text('{"credsStore": "gone"}')
-    engine = Engine({"DOCKER_HOST": engine_at("old.sock")})
-    for act in lambda: engine.api.pull("any"), lambda: engine.api.build("."):
-        with pytest.raises(MeslabError, match=r"(?s)gone.*credsStore"), engine.translating_errors():
-            act()
+@pytest.mark.parametrize(
+    ("info", "why"),
+    [
+        ({"ServerVersion": "19.03.8"}, "Docker 19.03.8, and meslab needs 20.10"),
+        (
+            {"ServerVersion": "4.9.3", "BuildahVersion": "1.33.7"},
+            "Podman 4.9.3, and meslab needs 5",
+        ),
+        ({"MemoryLimit": False}, "lacks the memory controller"),
+        ({"OSType": "windows"}, "Windows containers"),
+    ],
+)
+def test_auto_passes_over_an_engine_on_which_no_cluster_would_start(engine_at, info, why):
+    engine_at("old.sock", **info)
+    driver, reason = choose_driver(Spec())
+    assert (driver.name, why in reason) == ("embedded", True)
+    with pytest.raises(DriverDownError, match=why):
+        meslab.up(driver="docker", name="refused")
+
+
+@pytest.mark.parametrize(("dns", "chosen"), [({}, "vm"), ({"path": "/a/dns"}, "docker")])
+def test_auto_takes_podman_only_with_its_dns_server(mac, engine_at, dns, chosen):
+    """The fake engine gives one answer for Docker's `info` and for Podman's."""
+    host = {"networkBackendInfo": {"backend": "netavark", "dns": dns}}
+    engine_at("old.sock", ServerVersion="5.8.2", BuildahVersion="1.43.1", host=host)
+    assert choose_driver(Spec())[0].name == chosen
 
 
 @pytest.fixture

@@ -48,7 +48,7 @@ def container(cluster, node):
 
 
 def build(tag, dockerfile):
-    client().images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, forcerm=True)
+    client().images.build(fileobj=io.BytesIO(dockerfile.encode()), tag=tag, rm=True, forcerm=True)
     return tag
 
 

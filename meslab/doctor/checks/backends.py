@@ -1,15 +1,13 @@
 """Checks what the drivers run nodes on: the Docker engine, Lima and AWS."""
 
-import re
-
 from meslab.base.errors import MeslabError
 from meslab.doctor.checks.verdict import Verdict, no_engine, not_applicable, of_error, of_sentences
 from meslab.doctor.facts import EngineAbsentError, Facts, Machine, NoAnswerError
+from meslab.drivers.engine.requirements import too_old
 from meslab.drivers.optional import CloudAccount
 from meslab.plan.services import PUBLISHED_BASE
 from meslab.spec.model import Spec
 
-_OLDEST_DOCKER = (20, 10)
 _ASK_FOR_QUOTA = (
     'In the Service Quotas console, ask for more "Running On-Demand G and VT instances" '
     "(L-DB2E81BA) in that region."
@@ -24,10 +22,10 @@ def engine(facts: Facts) -> Verdict:
     if isinstance(found, MeslabError):
         detail, fix = _explain(facts, found)
         return Verdict("fail" if facts.driver == "docker" else "warn", detail, fix)
-    detail = f"Version {found.version} answers at {found.address}, on {found.system}."
-    version = tuple(map(int, re.findall(r"\d+", found.version)[:2]))
-    if version and version < _OLDEST_DOCKER:
-        return Verdict("warn", detail, "meslab needs Docker 20.10 or later. Upgrade the engine.")
+    name = "Podman" if found.is_podman else "Version"
+    detail = f"{name} {found.version} answers at {found.address}, on {found.system}."
+    if problem := too_old(found.version, found.is_podman):
+        return Verdict("warn", detail, f"{problem} Upgrade the engine.")
     return Verdict("ok", detail)
 
 

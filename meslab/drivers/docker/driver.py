@@ -27,6 +27,7 @@ from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.marathon_image import default_marathon, ensure_marathon
 from meslab.drivers.engine.nodes import NodeContainers, labelled_clusters
 from meslab.drivers.engine.oneshot_container import run_script_in_container
+from meslab.drivers.engine.requirements import check_engine
 from meslab.drivers.engine.streams import execute
 from meslab.drivers.engine.task_command import (
     compatible_with_old_agents,
@@ -87,10 +88,7 @@ class DockerDriver(Driver, Resizable, SingleEngine):
 
     def capabilities(self, spec: Spec) -> Capabilities:
         with self._engine.translating_errors():
-            if self._engine.info["OSType"] != "linux":
-                raise DriverDownError(
-                    "The Docker engine runs Windows containers.", "Switch to Linux containers."
-                )
+            check_engine(self._engine)
             return engine_capabilities(self._engine, self._gpus(spec))
 
     def facts(self, spec: Spec) -> Hosts:
@@ -105,6 +103,7 @@ class DockerDriver(Driver, Resizable, SingleEngine):
                 nvidia=self._gpus(spec).nvidia,
                 cgroup_version=int(engine.info.get("CgroupVersion") or 1),
                 taken_ports=Ranges.merged(published),
+                podman=engine.is_podman,
             )
         return {None: host}
 
@@ -187,6 +186,10 @@ class DockerDriver(Driver, Resizable, SingleEngine):
     def running(self) -> set[str]:
         with self._nodes() as containers:
             return set(containers.containers())
+
+    def restart_count(self, node: PlannedNode) -> int:
+        with self._nodes() as containers:
+            return containers.restart_count(node)
 
     def stop(self, nodes: Sequence[PlannedNode], gently: bool = False) -> None:
         with self._nodes() as containers:

@@ -82,7 +82,7 @@ class FolderSharing:
                     network_mode="none",
                     cap_drop=["ALL"],
                     cap_add=["SYS_ADMIN"],
-                    security_opt=["label=disable", "no-new-privileges"],
+                    security_opt=["label=disable"],
                     mounts=[volume, Mount(_INSIDE, str(self._folder), type="bind")],
                 ),
             )
@@ -115,17 +115,23 @@ def socket_of(helper: str) -> str:
 def check_shared(
     engine: Engine, image: str, labels: Mapping[str, str], path: Path, option: str
 ) -> None:
-    """Raises InputError if the engine is in a virtual machine that does not share the path.
+    """Raises InputError if the engine is in a virtual machine or a snap that lacks the path.
 
-    If that machine has a folder of its own at the path, the engine would silently mount that one.
+    If it has a folder of its own at the path, the engine would silently mount that one.
     """
-    if not (product := engine.product):
+    product = engine.product
+    if not product and (not engine.is_snap or engine.is_remote):
         return
     mount = Mount(_INSIDE, str(path), type="bind", read_only=True)
     with _shell_test(path) as test:
         output = run_once(engine, image, f"{test} && echo seen", labels, mounts=[mount]).strip()
     if output == "seen":
         return
+    if not product:
+        raise InputError(
+            f"{option}: Docker's snap does not see {path}.",
+            "Move the files into your home folder, or replace the snap with the package docker.io.",
+        )
     if (real := path.resolve()) != path:
         fix = f"That path goes through a link. Use {real} instead."
     else:

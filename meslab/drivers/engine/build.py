@@ -9,7 +9,7 @@ from meslab.drivers.engine.archives import archive_of
 from meslab.drivers.engine.connection import Engine
 
 _LAST_LINES = 8
-_STEP = re.compile(r"Step (\d+)/(\d+) :")
+_STEP = re.compile(r"(?:Step|(?:\[\d+/\d+\] )?STEP) (\d+)/(\d+) ?:")  # Docker's, or Podman's
 
 
 def build_image(
@@ -20,8 +20,9 @@ def build_image(
     `show_step` is called with a text such as "Step 5 of 16". `options` go to docker-py's `build`.
     """
     output: deque[str] = deque(maxlen=_LAST_LINES)
+    options |= {"rm": True, "forcerm": True}  # Podman needs both
     for event in engine.api.build(
-        fileobj=archive_of(files), custom_context=True, forcerm=True, decode=True, **options
+        fileobj=archive_of(files), custom_context=True, decode=True, **options
     ):
         if "error" in event:
             return "\n".join(f"  {line}" for line in output or [event["error"]])
@@ -30,6 +31,6 @@ def build_image(
             if step := _STEP.match(line):
                 output.clear()
                 show_step(f"Step {step[1]} of {step[2]}")
-            elif not line.startswith(("--->", "Removing intermediate")):
+            elif not line.startswith(("--->", "--> ", "Removing intermediate")):
                 output.append(line)
     return None

@@ -9,7 +9,7 @@ import yaml
 from meslab.base.errors import InputError
 from meslab.base.files import write_private
 from meslab.base.recordio import Json
-from meslab.drivers.engine.containers import command_of, container_of, image_of
+from meslab.drivers.engine.containers import NO_LIMIT, command_of, container_of, image_of
 from meslab.drivers.engine.node_image import build_files, compose_folder
 from meslab.drivers.loopback import LOOPBACK
 from meslab.plan.container import LOG_OPTIONS, SECCOMP_FILE, SECCOMP_PROFILE
@@ -93,6 +93,7 @@ def _service_with_network(plan: Plan, node: PlannedNode, folder: str) -> Json:
         "cap_add": container.files and container.cap_drop and ["DAC_OVERRIDE"],
         "depends_on": _dependencies(plan, node),
         "networks": {"default": {"aliases": [hostname]}},
+        "pids_limit": node.role == "agent" and NO_LIMIT,
         "ports": [f"{LOOPBACK}:{each}:{each}" for each in (port, *spans)],
     }
     return service_of(node, folder) | {key: value for key, value in extra.items() if value}

@@ -14,7 +14,6 @@ import docker
 import requests
 from docker.context import ContextAPI
 from docker.context.config import get_current_context_name
-from docker.credentials.errors import StoreError
 from docker.errors import APIError, DockerException
 
 from meslab.base.errors import DriverDownError, MeslabError
@@ -25,6 +24,7 @@ from meslab.drivers.engine.products import Product
 _HOST_VARIABLES = ("DOCKER_HOST", "DOCKER_TLS_VERIFY", "DOCKER_CERT_PATH")
 _CONNECT_TIMEOUT, _REQUEST_TIMEOUT = 10, 300
 _POOL_SIZE = 32
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 
 def chosen_engine() -> dict[str, str]:
@@ -58,6 +58,9 @@ class Engine:
             raise self._unreachable_error(error) from error
         self.api: Any = client.api
         self.api.timeout = _REQUEST_TIMEOUT
+        # For a build, docker-py asks every credential helper, and fails if any is broken. meslab's
+        # builds need no login, since it pulls their images first.
+        self.api._set_auth_headers = lambda headers: None
         if over_ssh:
             ssh.reuse_connections(self.api)
 
@@ -68,19 +71,35 @@ class Engine:
             yield
         except APIError as error:
             raise MeslabError(f"The Docker engine refused: {error.explanation}") from error
-        except (DockerException, StoreError, requests.RequestException) as error:
-            if isinstance(error, StoreError) or isinstance(error.__cause__, StoreError):
-                raise MeslabError(
-                    f"Docker's credential helper failed: {error.__cause__ or error}",
-                    "If Docker Desktop has been uninstalled, remove 'credsStore' from "
-                    "~/.docker/config.json.",
-                ) from error
+        except (DockerException, requests.RequestException) as error:
             raise self._unreachable_error(error) from error
 
     @cached_property
     def info(self) -> Json:
         info: Json = self.api.info()
         return info
+
+    @property
+    def is_podman(self) -> bool:
+        return "BuildahVersion" in self.info
+
+    @cached_property
+    def podman_host(self) -> Json:
+        """What Podman's own API says of its host."""
+        reply = self.api.get(f"{self.api.base_url}/v5.0.0/libpod/info", timeout=self.api.timeout)
+        reply.raise_for_status()
+        host: Json = reply.json()["host"]
+        return host
+
+    @property
+    def is_snap(self) -> bool:
+        return str(self.info.get("DockerRootDir")).startswith("/var/snap/")
+
+    @property
+    def architecture(self) -> str:
+        """The engine's processor, by the name that images give it."""
+        machine = self.info["Architecture"]
+        return str(_ARCHITECTURES.get(machine, machine))
 
     @property
     def is_remote(self) -> bool:

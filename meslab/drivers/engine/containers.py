@@ -11,7 +11,7 @@ from docker.types import DeviceRequest, Mount, Ulimit
 from meslab.base.errors import InputError
 from meslab.base.recordio import Json
 from meslab.drivers.engine.connection import Engine
-from meslab.drivers.engine.labels import NODE, Labels
+from meslab.drivers.engine.labels import ADDRESS, NODE, Labels
 from meslab.drivers.engine.node_image import compose_folder, node_image_name
 from meslab.drivers.loopback import LOOPBACK
 from meslab.plan.container import LOG_OPTIONS, SECCOMP_FILE, SECCOMP_PROFILE
@@ -22,6 +22,8 @@ from meslab.plan.ports import task_ports
 SETTINGS = "meslab.settings"
 """The label with a digest of a container's settings, which shows whether it can be reused."""
 TASK_PORTS = "meslab.task-ports"
+NO_LIMIT = -1
+"""For `pids_limit`. Podman would allow an agent and all its tasks 2,048 threads together."""
 
 
 def image_of(node: PlannedNode) -> str:
@@ -83,6 +85,7 @@ def settings_for(
         },
         restart_policy={"Name": "on-failure"} if container.restarts else None,
         ulimits=[Ulimit(name="nofile", soft=open_files, hard=open_files)] if open_files else None,
+        pids_limit=NO_LIMIT if engine.is_podman else None,
         log_config={"type": "json-file", "config": LOG_OPTIONS},
         mounts=volumes + [Mount(type="bind", **bind) for bind in container.binds],
         security_opt=[profile if o == SECCOMP_PROFILE else o for o in container.security_opt],
@@ -109,6 +112,5 @@ def settings_for(
     } | ({"user": container.user} if container.user else {})
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]
     spans = json.dumps(task_ports(Plan((node,))).spans)
-    return settings | {
-        "labels": labels.labels | {NODE: node.name, SETTINGS: digest, TASK_PORTS: spans}
-    }
+    own = {NODE: node.name, ADDRESS: ips[node.name], SETTINGS: digest, TASK_PORTS: spans}
+    return settings | {"labels": labels.labels | own}

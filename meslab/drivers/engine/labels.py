@@ -8,6 +8,7 @@ from meslab.base import home
 CLUSTER = "meslab.cluster"
 HOME = "meslab.home"
 NODE = "meslab.node"
+ADDRESS = "meslab.address"
 
 
 def home_label() -> dict[str, str]:

@@ -14,7 +14,7 @@ from docker.types import IPAMConfig, IPAMPool
 from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 from meslab.drivers.engine.connection import Engine
-from meslab.drivers.engine.labels import Labels
+from meslab.drivers.engine.labels import ADDRESS, Labels
 from meslab.plan.model import Plan
 
 _ATTEMPTS = 5
@@ -44,9 +44,14 @@ def ensure_network(
 
 def addresses_of(containers: Mapping[str, Json], labels: Labels) -> dict[str, str]:
     """Returns the fixed IP address of each node's container, even if it is stopped."""
-    networks = ((name, each["NetworkSettings"]["Networks"]) for name, each in containers.items())
-    configs = ((name, each.get(labels.network, {}).get("IPAMConfig")) for name, each in networks)
-    return {name: config["IPv4Address"] for name, config in configs if config}
+    found = {}
+    for name, container in containers.items():
+        # Podman reports no fixed address, and a container of an earlier release has no label.
+        endpoint = container["NetworkSettings"]["Networks"].get(labels.network, {})
+        fixed = (endpoint.get("IPAMConfig") or {}).get("IPv4Address")
+        if address := fixed or container["Labels"].get(ADDRESS):
+            found[name] = address
+    return found
 
 
 def _create(engine: Engine, labels: Labels) -> dict[str, str]:

@@ -11,7 +11,7 @@ from meslab.base.files import locked
 from meslab.base.reporter import Reporter
 from meslab.drivers.engine.build import build_image
 from meslab.drivers.engine.connection import Engine
-from meslab.drivers.engine.pull import find_image, find_or_pull
+from meslab.drivers.engine.pull import find_image, find_or_pull, foreign_platform
 from meslab.plan.services import PUBLISHED_BASE
 from meslab.spec.names import check_image
 
@@ -56,16 +56,15 @@ def ensure_node_image(engine: Engine, base: str, reporter: Reporter) -> None:
         return
     with locked(home.cache_folder() / "node-image.lock", reporter, "building the node image"):
         if not has_node_image(engine, base):
-            find_or_pull(engine, base, reporter, _PULL_FIX)
-            _build(engine, base, reporter)
+            image = find_or_pull(engine, base, reporter, _PULL_FIX)
+            _build(engine, base, foreign_platform(engine, image), reporter)
             engine.api.prune_images({"dangling": True, "label": "meslab.stage=tools"})
 
 
-def _build(engine: Engine, base: str, reporter: Reporter) -> None:
+def _build(engine: Engine, base: str, platform: str | None, reporter: Reporter) -> None:
     with reporter.activity(f"Building the node image on {base}. This happens once.") as show:
-        failure = build_image(
-            engine, build_files(), show, tag=node_image_name(base), buildargs={"BASE": base}
-        )
+        options = {"tag": node_image_name(base), "buildargs": {"BASE": base}, "platform": platform}
+        failure = build_image(engine, build_files(), show, **options)
     if failure is not None:
         raise MeslabError(
             f"The node image does not build on {base}:\n{failure}",

@@ -56,6 +56,11 @@ class NodeContainers:
         found = self._api.containers(all=True, filters=self._labels.filter | alive)
         return {each["Labels"][NODE]: each for each in found if NODE in each["Labels"]}
 
+    def restart_count(self, node: PlannedNode) -> int:
+        with suppress(NotFound):
+            return int(self._api.inspect_container(self._labels.name(node.name))["RestartCount"])
+        return 0
+
     def start(self, plan: Plan, nodes: Sequence[PlannedNode]) -> None:
         volumes = {self._labels.name(name) for node in nodes for name in container_of(node).volumes}
         _for_each(volumes, lambda name: self._api.create_volume(name, labels=self._labels.labels))

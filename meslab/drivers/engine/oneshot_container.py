@@ -23,6 +23,7 @@ def run_once(
     script: str,
     labels: Mapping[str, str],
     environment: Mapping[str, str] = NO_CARDS,
+    platform: str | None = None,
     **host_options: Any,
 ) -> str:
     """Runs a shell script. Returns its output, or the engine's reason for not running it."""
@@ -38,6 +39,7 @@ def run_once(
             entrypoint=["/bin/sh", "-c", script],
             environment=dict(environment),
             labels=dict(labels),
+            platform=platform,
             host_config=host_config,
         )
         api.start(container)

@@ -9,7 +9,7 @@ import termios
 import threading
 import time
 import tty
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any, BinaryIO
 
@@ -53,17 +53,25 @@ class Attachment:
     def feed(self, read: Callable[[int], bytes]) -> None:
         """Starts a thread that sends the process what `read` returns, until that is empty."""
 
-        def copy() -> None:
+        def chunks() -> Iterator[bytes]:
             with suppress(OSError):
                 while data := read(1 << 16):
-                    self._socket.sendall(data)
-            with suppress(OSError):
-                if isinstance(self._socket, socket.socket):  # SSLSocket.shutdown would end TLS
-                    socket.socket.shutdown(self._socket, socket.SHUT_WR)
-                else:
-                    self._socket.shutdown_write()
+                    yield data
 
-        threading.Thread(target=copy, daemon=True).start()
+        threading.Thread(target=self.send, args=(chunks(),), daemon=True).start()
+
+    def send(self, chunks: Iterable[bytes]) -> None:
+        """Sends the process all of its input, or as much as it takes."""
+        for chunk in chunks:
+            try:
+                self._socket.sendall(chunk)
+            except OSError:
+                break
+        with suppress(OSError):
+            if isinstance(self._socket, socket.socket):  # SSLSocket.shutdown would end TLS
+                socket.socket.shutdown(self._socket, socket.SHUT_WR)
+            else:
+                self._socket.shutdown_write()
 
 
 def start_command(
@@ -101,6 +109,17 @@ def output_of(engine: Engine, container: str, script: str, *arguments: str) -> b
         problem = stderr.getvalue().decode(errors="replace").strip()
         raise MeslabError(f"A command failed in {container}: {problem}")
     return stdout.getvalue()
+
+
+def write_file(engine: Engine, container: str, path: str, chunks: Iterable[bytes]) -> None:
+    """Writes a file in a container. Unlike `put_archive`, this need not know the size first."""
+    words = ["/bin/sh", "-c", 'exec cat >"$1"', "meslab", path]
+    command, attachment = start_command(engine, container, words, stdin=True)
+    with closing(attachment):
+        attachment.send(chunks)
+        problem = b"".join(data for _, data in attachment.frames()).decode(errors="replace")
+    if _exit_code(engine, command):
+        raise MeslabError(f"{path} cannot be written in {container}: {problem.strip()}")
 
 
 @contextmanager

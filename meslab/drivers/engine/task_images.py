@@ -16,10 +16,12 @@ from meslab.base.errors import InputError, MeslabError, check_input
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.clients.endpoint import Endpoint
-from meslab.drivers.engine.archives import add_file
+from meslab.drivers.engine import export
+from meslab.drivers.engine.archives import add_file, archive_of
 from meslab.drivers.engine.connection import Engine
+from meslab.drivers.engine.labels import CLUSTER, HOME
 from meslab.drivers.engine.pull import find_image, find_or_pull
-from meslab.drivers.engine.streams import output_of
+from meslab.drivers.engine.streams import output_of, write_file
 from meslab.plan.container import IMAGES_FOLDER, SHARED_FOLDER
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.names import check_image
@@ -38,6 +40,22 @@ mkdir -p "${2%/*}"; [ ! -e "$2.tar" ] || { echo replaced; rm -f "$2.id"; }
 tar -cf "$1.tar" -C "$1" .; mv "$1.tar" "$2.tar"
 [ -z "${3:-}" ] || ln -sf "$2.tar" "$3.tar"
 """
+# The containerd store keeps a layer as its registry compressed it. Mesos's tar and an agent's
+# Docker engine may not read zstd, whose files begin with these bytes.
+_CHECK_FILES = """
+cd "$1"; shift
+for file; do
+  [ -f "$file" ] || { echo "lacks some of its layers"; exit; }
+  [ "$(od -An -N4 -tx1 <"$file")" = " 28 b5 2f fd" ] || continue
+  command -v zstd >/dev/null || { echo "has zstd layers, and the node image has no zstd"; exit; }
+  zstd -dc <"$file" >unpacked; mv unpacked "./$file"
+done
+"""
+_BY_NAME = "Give meslab the image's name instead, with the image on your engine or in a registry."
+
+
+class _UnusableArchiveError(InputError):
+    """An archive does not have an image in a form that agents can unpack."""
 
 
 class ImageLoader:
@@ -57,23 +75,29 @@ class ImageLoader:
         self,
         name: str,
         source: Engine | None = None,
-        copy: Callable[[str, str], None] | None = None,
+        copy: Callable[[Json, str], None] | None = None,
     ) -> dict[str, str]:
         """Loads an image from `source`, by default the agents' engine, and returns its digest.
 
-        An image is loaded again only if the source has a new one of that name. `copy(id, folder)`
+        An image is loaded again only if the source has a new one of that name. `copy(image, path)`
         unpacks an image in the container, if that can be done without going through this machine.
         """
         source, (loaded, digest) = source or self._engine, self._read_id_file(name)
         if not loaded or _id_on(source, name) not in (loaded, _ABSENT):
             image = find_or_pull(source, name, self._reporter, _PULL_FIX)
             if copy:
-                fill = partial(copy, image["Id"], _STAGING)
+                fill = partial(copy, image, _STAGING)
             else:
-                fill = partial(self._send, name, source.api.get_image(image["Id"]), image["Size"])
-            with self._staged(name, fill) as [entry, *_]:
-                digest = self._publish(name, entry, image["Id"])
+                fill = partial(self._send, name, export.saved(source, image), image["Size"])
+            try:
+                digest = self._load(name, image, fill)
+            except _UnusableArchiveError:
+                digest = self._load(name, image, partial(self._send_flat, name, source, image))
         return {name: digest}
+
+    def _load(self, name: str, image: Json, fill: Callable[[], None]) -> str:
+        with self._staged(name, fill) as [entry, *_]:
+            return self._publish(name, entry, image["Id"])
 
     def load_archive(self, path: Path) -> dict[str, str]:
         with path.open("rb") as file:
@@ -97,6 +121,18 @@ class ImageLoader:
         with self._reporter.transfer(f"Loading {what}", size) as advance:
             self._engine.api.put_archive(self._container, _STAGING, _counted(chunks, advance))
 
+    def _send_flat(self, what: str, source: Engine, image: Json) -> None:
+        # With the cluster's labels, `down` removes what an interrupted load has left.
+        ours = self._engine.api.inspect_container(self._container)["Config"]["Labels"]
+        labels = {key: ours[key] for key in (HOME, CLUSTER)} if source is self._engine else {}
+        with (
+            export.flattened(source, image, labels) as flat,
+            self._reporter.transfer(f"Loading {what} as one layer", image["Size"]) as advance,
+        ):
+            path = f"{_STAGING}/{export.LAYER_FILE}"
+            write_file(self._engine, self._container, path, _counted(flat.layer(), advance))
+        self._engine.api.put_archive(self._container, _STAGING, archive_of(flat.index_files()))
+
     @contextmanager
     def _staged(self, what: str, fill: Callable[[], None]) -> Iterator[list[Json]]:
         """Unpacks an archive with `fill`, and yields its manifest. No local file is written."""
@@ -104,9 +140,12 @@ class ImageLoader:
         try:
             fill()
             manifest = self._run('[ ! -e "$1" ] || cat "$1"', f"{_STAGING}/manifest.json")
-            if not manifest:
-                raise InputError(f"{what} is not an archive from `docker save`.")
-            yield json.loads(manifest)
+            if not (entries := json.loads(manifest or "null")):
+                raise _UnusableArchiveError(f"{what} is not an archive from `docker save`.")
+            files = {path for entry in entries for path in (entry["Config"], *entry["Layers"])}
+            if problem := self._run(_CHECK_FILES, _STAGING, *files).decode().strip():
+                raise _UnusableArchiveError(f"{what} {problem}.", _BY_NAME)
+            yield entries
         except APIError as error:
             raise MeslabError(f"Cannot load {what}: {error.explanation}") from error
         finally:

@@ -11,6 +11,7 @@ from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.clients.endpoint import Endpoint
 from meslab.drivers.engine.connection import Engine, chosen_engine
+from meslab.drivers.engine.export import platform_to_save
 from meslab.drivers.engine.pull import PullError, find_image, find_or_pull
 from meslab.drivers.engine.task_images import ImageLoader
 from meslab.drivers.hosts.login import Login, docker_script
@@ -30,17 +31,18 @@ def load_on_host(
     if isinstance(image, Path):
         return loader.load_archive(image)
 
-    def copy_within_host(image_id: str, target: str) -> None:
-        script = docker_script('docker save "$1" | docker cp - "$2"')
+    def copy_within_host(on_host: Json, target: str) -> None:
+        script = docker_script('docker save ${3:+--platform "$3"} "$1" | docker cp - "$2"')
+        arguments = on_host["Id"], f"{container}:{target}", platform_to_save(engine, on_host) or ""
         with closing(connect(login, reporter)) as connection:
-            connection.output_of(["sh", "-c", script, "sh", image_id, f"{container}:{target}"])
+            connection.output_of(["sh", "-c", script, "sh", *arguments])
 
     local_engine, found = find_on_this_machine(image)
     if found and (
         found["Id"] == loader.loaded_id(image)
         or prefers_local_image(found, engine, image, host_reporter)
     ):
-        architecture = engine.api.version()["Arch"]
+        architecture = engine.architecture
         if found["Architecture"] != architecture:
             reporter.warn(
                 f"your {image} is for {found['Architecture']}, and {login.name} is {architecture}"

@@ -25,12 +25,14 @@ def test_nodes_are_unprivileged_and_publish_on_loopback_only(cluster):
         attributes = container(cluster.name, node).attrs
         assert not attributes["HostConfig"]["Privileged"]
         added = set(attributes["HostConfig"]["CapAdd"] or [])
-        assert added <= {"SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "IPC_LOCK"}
+        dockers_defaults = {"MKNOD", "NET_RAW", "AUDIT_WRITE"}  # which Podman must be asked for
+        assert added - dockers_defaults <= {"SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "IPC_LOCK"}
         [[binding]] = filter(None, attributes["NetworkSettings"]["Ports"].values())
         assert binding["HostIp"] == "127.0.0.1"
     assert "CapEff:\t0000000000000000" in cluster.exec("master", "cat /proc/self/status").stdout
 
 
+@pytest.mark.every_engine
 def test_the_web_uis_sandbox_links_are_the_same_inside_and_outside(cluster):
     """The UI links to the agent's hostname, and to the port in its pid."""
     for agent in state(cluster.master_url)["slaves"]:
@@ -42,6 +44,7 @@ def test_the_web_uis_sandbox_links_are_the_same_inside_and_outside(cluster):
         assert cluster.exec("master", ["getent", "hosts", host.partition(".")[0]]).exit_code == 0
 
 
+@pytest.mark.every_engine
 def test_a_tasks_port_is_reached_from_the_host(cluster):
     ports = {
         agent.name: agent.resources["ports"].strip("[]").split("-") for agent in cluster.agents
@@ -60,6 +63,7 @@ def test_a_tasks_port_is_reached_from_the_host(cluster):
     finish(server)
 
 
+@pytest.mark.every_engine
 def test_exec_passes_the_terminal_on(cluster):
     ours, theirs = pty.openpty()
     words = "exec", "--name", cluster.name, "agent-1", "--", "sh", "-c", "tty; read x; exit $x"
@@ -109,6 +113,7 @@ def test_up_after_a_prune_makes_the_nodes_anew(start, name):
     assert start().run(["true"], gpus=1).exit_code == 0
 
 
+@pytest.mark.every_engine
 def test_up_after_an_engine_restart_brings_the_cluster_back(lab, start, name):
     before = start().status()
     with engine_stopped():

@@ -17,6 +17,7 @@ def statuses(report):
     return {check["id"]: check["status"] for check in report["checks"]}
 
 
+@pytest.mark.every_engine
 def test_four_tasks_at_once_each_open_their_own_device_and_no_other(cluster):
     options = "--name", cluster.name, "--gpus", 1, "--count", 4
     run = spawn("run", *options, "sh", "-c", HOLD)
@@ -34,6 +35,7 @@ def test_a_task_opens_and_lists_as_many_as_it_asked_for(cluster, gpus):
     assert listed.exit_code == (0 if gpus else 6)
 
 
+@pytest.mark.every_engine
 def test_a_task_cannot_make_itself_a_real_cards_device(cluster):
     result = cluster.run("mknod /dev/mine c 195 0; cat /dev/mine; rm /dev/mine", gpus=2)
     assert "Operation not permitted" in result.stderr

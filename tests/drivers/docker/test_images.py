@@ -18,6 +18,7 @@ def tag(docker):
     client().images.remove("meslab-test/changing", force=True)
 
 
+@pytest.mark.every_engine
 def test_a_plain_image_gets_its_gpu_and_is_loaded_once(cluster, image):
     run = "run", "--name", cluster.name, "--image", image, "--gpus", 1, "sh", "-c"
     first = meslab_cli(*run, "nvidia-smi -L; [ ! -e /etc/passwd ]")
