@@ -7,9 +7,11 @@ from xml.etree import ElementTree
 
 from meslab.plan.facts import Card, CardAccess, Nvidia
 
-QUERY = "ls -d /dev/nvidia* 2>/dev/null; nvidia-smi -q -x"
+_MPS = "nvidia-cuda-mps-control"
+QUERY = f"ls -d /dev/nvidia* /dev/dxg 2>/dev/null; nvidia-smi -q -x 2>&1 && command -v {_MPS}"
 CDI_KIND = "nvidia.com/gpu"
-_CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools")
+_WSL_DEVICE = "/dev/dxg"
+_CONTROL_DEVICES = ("/dev/nvidiactl", "/dev/nvidia-uvm", "/dev/nvidia-uvm-tools", _WSL_DEVICE)
 
 
 @dataclass(frozen=True)
@@ -28,16 +30,21 @@ def read_cards(output: str, access: CardAccess, cdi_devices: Collection[str]) ->
     """Returns the GPUs in the output of QUERY, or None if it has no report or lists no GPU."""
     if (log := _report(output)) is None:
         return None
+    controls = tuple(device for device in _CONTROL_DEVICES if device in output.split())
     cards = []
     for index, gpu in enumerate(log.findall("gpu")):
-        handle = uuid = gpu.findtext("uuid", "")
-        if access == "cdi":  # older toolkits name GPUs by index alone
-            handle = f"{CDI_KIND}={uuid if f'{CDI_KIND}={uuid}' in cdi_devices else index}"
+        # For a card that it cannot query, nvidia-smi has an error in place of the UUID.
+        named = re.fullmatch(r"GPU-[\w-]+", gpu.findtext("uuid", "").strip())
+        handle = uuid = named[0] if named else str(index)
+        if access == "cdi":  # older toolkits name GPUs by index alone, and under WSL 2 not at all
+            other = "all" if _WSL_DEVICE in controls else index
+            handle = f"{CDI_KIND}={uuid if f'{CDI_KIND}={uuid}' in cdi_devices else other}"
         minor, memory = (_number(gpu, path) for path in ("minor_number", "fb_memory_usage/total"))
         cards.append(Card(uuid, minor, gpu.findtext("product_name", ""), memory, handle))
-    controls = tuple(device for device in _CONTROL_DEVICES if device in output.split())
-    version = log.findtext("driver_version", "")
-    return Nvidia(tuple(cards), version, access, controls) if cards else None
+    # The role preflight reads the version in the same way.
+    number = re.match(r"\s*(\d[\d.]*)", log.findtext("driver_version", ""))
+    version, lacks_mps = number[1] if number else "unknown", f"/{_MPS}" not in output
+    return Nvidia(tuple(cards), version, access, controls, lacks_mps) if cards else None
 
 
 def read_use(output: str) -> list[CardUse]:

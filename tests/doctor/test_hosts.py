@@ -206,6 +206,10 @@ HOSTS = {
         on_docker(survey=refused("not registered")),
         VIRTUAL | {"toolkit": "ok", "runtime": "warn nvidia-ctk runtime configure"},
     ),
+    "a toolkit that came after Docker 29.3 had started": (
+        on_docker(survey=refused("looks for AMD")),
+        VIRTUAL | {"toolkit": "ok", "runtime": "warn systemctl restart docker"},
+    ),
     "Docker as a snap": (on_docker(survey=refused("snap")), VIRTUAL | {"runtime": "fail snap"}),
     "a driver that sleeps": (
         on_docker(survey=refused("timed out")),

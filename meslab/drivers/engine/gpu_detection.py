@@ -1,5 +1,6 @@
 """Detects the NVIDIA GPUs on the engine's host, and how the engine passes them to containers."""
 
+import re
 import subprocess
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ from meslab.drivers.engine.connection import Engine
 from meslab.drivers.engine.containers import gpu_options
 from meslab.drivers.engine.node_image import has_node_image, node_image_name
 from meslab.drivers.engine.oneshot_container import run_once
-from meslab.plan.container import NO_CARDS, card_environment
+from meslab.plan.container import NO_CARDS, TOOLS_FOLDER, card_environment
 from meslab.plan.facts import CardAccess, Nvidia
 
 # Prints "driver" and "card" for what the host has, and needs no toolkit.
@@ -33,11 +34,31 @@ _NO_TOOLKIT = (
 )
 _MISMATCH = "NVIDIA's driver was updated since the engine's host started. Reboot that host."
 NO_UVM = "The engine's host lacks /dev/nvidia-uvm. Run `sudo nvidia-modprobe -u -c 0` there."
+_NO_RESTART = (
+    "The engine started before NVIDIA's container toolkit was installed, so it looks for AMD's "
+    "GPUs. Restart the engine, as with `sudo systemctl restart docker`."
+)
+_MIG = (
+    "The cards of the engine's host have MIG on, and Mesos hands out only whole GPUs. "
+    "Turn MIG off with `sudo nvidia-smi -mig 0`."
+)
+_RENEW_CDI = (
+    "A CDI file goes out of date when NVIDIA's driver is updated or reloaded. If the engine's host "
+    "has one in /etc/cdi or /var/run/cdi, run `sudo nvidia-ctk cdi generate --output=FILE` there."
+)
 _NOT_YET = "The first `up` builds the node image, and then looks for GPUs on the engine's host."
+_LOOKS_FOR_AMD = "AMD CDI spec not found"  # from Docker 29.3 on
+# The mount of a library that has the driver's version in its name, or of a device, has failed.
+_MISSING_DRIVER_FILE = re.compile(
+    r"(/[\w./+-]+\.so\.\d{3}\.[\d.]+|/dev/nvidia[\w-]+)(?=\W.*no such file or directory)", re.I
+)
+# nvidia-smi does without /dev/nvidia-uvm and libcuda, so it may work where CUDA does not.
+_QUERY_AND_START_CUDA = f"{nvidia_smi.QUERY}; {TOOLS_FOLDER}/meslab-gpus"
 _NO_TOOLKIT_ERRORS = (
     "could not select device driver",
     "unresolvable CDI devices",
     "no known GPU vendor",
+    _LOOKS_FOR_AMD,
     "executable file not found",
     "nvidia-container-runtime: no such file",
 )
@@ -78,14 +99,16 @@ class GpuDetector:
         )
 
     def _request_gpus(self, detected: list[str]) -> DetectedGpus:
-        errors = []
+        errors, without_cuda = [], ""
         for access in self._access_methods():
-            output = self._run_in_container(nvidia_smi.QUERY, access)
-            if nvidia := self._parse(output, access):
-                usable = self._engine.is_wsl or "/dev/nvidia-uvm" in nvidia.control_devices
-                return DetectedGpus(nvidia) if usable else DetectedGpus(None, NO_UVM)
-            errors.append(output)
-        return DetectedGpus(None, explain_missing_gpus(detected, errors))
+            output = self._run_in_container(_QUERY_AND_START_CUDA, access)
+            if not (nvidia := self._parse(output, access)):
+                errors.append(output.partition('{"opens"')[0])
+            elif why := explain_cuda_failure(nvidia, output):
+                without_cuda = without_cuda or why
+            else:
+                return DetectedGpus(nvidia)
+        return DetectedGpus(None, without_cuda or explain_missing_gpus(detected, errors))
 
     def _access_methods(self) -> list[CardAccess]:
         info = self._engine.info
@@ -114,10 +137,26 @@ def explain_missing_gpus(detected: list[str], errors: list[str]) -> str:
     if "driver" not in detected:
         return _NO_DRIVER if detected else _NO_CARDS
     for error in errors:
+        if gone := _MISSING_DRIVER_FILE.search(error):
+            return f"The engine gives containers {gone[0]}, which its host lacks. {_RENEW_CDI}"
+    for error in errors:
         if not any(sign in error for sign in _NO_TOOLKIT_ERRORS):
             tail = " ".join(error.split())[-300:]
             return f"{_NO_TOOLKIT} A container that asked for GPUs got: {tail}"
-    return _NO_TOOLKIT
+    return _NO_RESTART if any(_LOOKS_FOR_AMD in error for error in errors) else _NO_TOOLKIT
+
+
+def explain_cuda_failure(nvidia: Nvidia, output: str) -> str:
+    """Explains why CUDA did not start in a container that saw GPUs. Returns nothing if it did."""
+    if re.search(r'"cuda": [1-9]\d*}', output):
+        return ""
+    if not {"/dev/nvidia-uvm", "/dev/dxg"} & set(nvidia.control_devices):
+        return f"{NO_UVM} {_RENEW_CDI}"
+    if nvidia_smi.cards_in_mig_mode(output):
+        return _MIG
+    said = re.search(r'"cuda": "(.*)"}', output)
+    problem = said[1] if said else "CUDA finds none"
+    return f"A container sees the GPUs of the engine's host, but {problem}. {_RENEW_CDI}"
 
 
 def _run_locally(script: str) -> str:

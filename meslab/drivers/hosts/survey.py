@@ -48,7 +48,7 @@ echo "@rate_limits" $(ls /proc/net/xt_recent /proc/net/ipt_hashlimit | grep -v :
 echo "@holds" $(cat /proc/[0-9]*/cmdline | grep -aoe '{HOLD_PATTERN}')
 echo "@gpu_signs" $({DETECT_SCRIPT})
 echo @report
-{nvidia_smi.QUERY} 2>&1
+{nvidia_smi.QUERY}
 """
 
 
@@ -196,7 +196,7 @@ def _address(name: str, answers: dict[str, list[str]], given: str | None) -> str
 
 def _with_uvm(nvidia: Nvidia | None) -> Nvidia | None:
     """Adds /dev/nvidia-uvm, which appears at CUDA's first use or when the playbook loads it."""
-    if not nvidia or _UVM in nvidia.control_devices:
+    if not nvidia or {_UVM, "/dev/dxg"} & set(nvidia.control_devices):
         return nvidia
     return replace(nvidia, control_devices=(*nvidia.control_devices, _UVM, f"{_UVM}-tools"))
 

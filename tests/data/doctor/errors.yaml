@@ -49,6 +49,9 @@ timed out:
 not registered:
   source: Docker 20.10, asked for GPUs without the toolkit
   text: 'could not select device driver "" with capabilities: [[gpu]]'
+looks for AMD:
+  source: https://github.com/games-on-whales/wolf/issues/386
+  text: "docker: Error response from daemon: AMD CDI spec not found"
 open module:
   source: https://github.com/NVIDIA/open-gpu-kernel-modules/issues/326
   text: |

@@ -27,7 +27,8 @@
       Render the inventory again.
     quiet: true
   vars:
-    preflight_uuids: "{{ preflight_smi.stdout | regex_findall('<uuid>(GPU-[^<]+)') }}"
+    preflight_uuids: "{{ preflight_smi.stdout | regex_findall('<uuid>([^<]*)') }}"
     preflight_indices: "{{ range(preflight_uuids | length) | map('string') | list }}"
     preflight_absent: "{{ meslab_cards | map('string') | difference(preflight_uuids + preflight_indices) }}"
-    preflight_driver: "{{ preflight_smi.stdout | regex_findall('<driver_version>([^<]+)') | first }}"
+    preflight_versions: "{{ preflight_smi.stdout | regex_findall('<driver_version> *([0-9][0-9.]*)') }}"
+    preflight_driver: "{{ (preflight_versions + ['unknown']) | first }}"

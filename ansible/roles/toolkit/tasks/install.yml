@@ -34,8 +34,9 @@
 - name: Test the GPUs with the toolkit
   ansible.builtin.import_tasks: try.yml
 
+# Docker 29.3 and later look for AMD's GPUs if NVIDIA's toolkit was missing when they started.
 - name: Let the engine find the toolkit
-  when: toolkit_trial.stdout is search('could not select device driver|no known GPU vendor')
+  when: toolkit_trial.stdout is search('could not select device driver|no known GPU vendor|AMD CDI spec not found')
   block:
     # meslab knows this task by its name, and asks the user.
     - name: Check that the engine may be restarted
