@@ -11,6 +11,7 @@ from meslab.base.recordio import Json
 from meslab.jobs.job import DEFAULT_GRACE, Job, as_words
 from meslab.plan.model import Bind
 from meslab.spec.names import check_image
+from meslab.spec.resource import sharing_hint
 from meslab.spec.resources import parse_resources
 
 Command = str | Sequence[str | os.PathLike[str]]
@@ -82,6 +83,8 @@ def request_for(command: Command, count: int, options: Options) -> Request:
             raise InputError(f"--{name} and --resources give two amounts of {name}.", "Give one.")
         sizes[name] = extras.pop(name, given)
     gpus, constraints = sizes["gpus"] or 0, options.get("constraints") or {}
+    if hint := sharing_hint(gpus):
+        raise InputError(f"--gpus must be a whole number, not {gpus}.", hint)
     grace = options.get("grace")
     job = Job(
         as_words(command),

@@ -6,7 +6,12 @@ from dataclasses import dataclass, replace
 
 from meslab.base.errors import InputError
 from meslab.plan import flags
-from meslab.plan.container import agent_container, name_server_environment, virtual_minors
+from meslab.plan.container import (
+    agent_container,
+    card_devices,
+    name_server_environment,
+    virtual_minors,
+)
 from meslab.plan.extensions import discovered_part, extension_flags
 from meslab.plan.facts import Discovered, HostFacts, Ports
 from meslab.plan.gpus import CARDS_RESOURCE, AgentGpus, assign_gpus, card_attributes, device_of
@@ -15,6 +20,7 @@ from meslab.plan.isolation import check_whole, containerizer_flags, isolation_fl
 from meslab.plan.model import NAME_ATTRIBUTE, Plan, PlannedNode, hostname
 from meslab.plan.placement import cards_text, needs_exclusive_cards
 from meslab.plan.ports import all_ports, check_no_port_twice, part_for_agent, task_ports
+from meslab.plan.share_limits import limits_environment
 from meslab.plan.sizing import default_sizes, with_minimum_for
 from meslab.plan.web_guard import with_web_guard
 from meslab.spec.attributes import Attribute, format_attributes, parse_attributes
@@ -71,10 +77,10 @@ def agent_node(
     resources = _resources(group, index, share, ports.blocks)
     if assigned.cards and not host.uses_containers and group.gpu_mode == "counted":
         resources += _named_cards(group, assigned)
-    open_devices = [*filter(None, [assigned.shared_device]), *group.devices]
     warn_once: Warn = warn if index == 0 else lambda again: None
     ip_hostname = spec.ip_hostnames and host.uses_containers
     attributes = _attributes(spec, group, share, host, hostname(name) if ip_hostname else None)
+    limits = limits_environment(group, assigned, host, warn_once)
     isolation = isolation_flags(host, group, assigned, warn_once)
     fixed = flags.placement_flags(host, name, ports.daemons[0], ip_hostname) | {
         "master": masters.leader_address,
@@ -83,7 +89,7 @@ def agent_node(
         **flags.agent_host_flags(host, name),
         **isolation,
         **containerizer_flags(host, group, assigned, isolation, warn_once),
-        **extension_flags(group, open_devices if host.privileged else []),
+        **extension_flags(group, _open_devices(group, assigned, host, isolation)),
     }
     user_flags = dict(group.flags)
     if "isolation" in fixed:  # which includes the user's value already
@@ -93,7 +99,7 @@ def agent_node(
     if not host.uses_containers:
         return _with_cards_of_process(node, group, assigned)
     container = agent_container(spec, group, name, assigned, host)
-    environment = container.environment | name_server_environment(masters, resources)
+    environment = container.environment | name_server_environment(masters, resources) | limits
     return replace(node, container=replace(container, environment=environment))
 
 
@@ -157,6 +163,21 @@ def _resources(
     resources += [Resource(name, value) for name, value in defaults.items() if name not in named]
     default_role = group.flags.get("default_role", "*")
     return [replace(each, role=None) if each.role == default_role else each for each in resources]
+
+
+def _open_devices(
+    group: AgentGroup, assigned: AgentGpus, host: HostFacts, isolation: dict[str, str]
+) -> list[str]:
+    """Returns the devices that every task may open, where cgroups/devices would refuse them."""
+    if not host.privileged:
+        return []
+    if "nvidia_gpu_devices" in isolation:
+        gpus = [*filter(None, [assigned.shared_device])]
+    elif "allowed_devices" in group.flags:  # the user's list replaces meslab's
+        gpus = []
+    else:  # no isolator hands out the GPUs
+        gpus = card_devices(assigned, host) or [*filter(None, [assigned.shared_device])]
+    return list(dict.fromkeys([*gpus, *group.devices]))
 
 
 def _named_cards(group: AgentGroup, assigned: AgentGpus) -> list[Resource]:

@@ -58,19 +58,15 @@ def agent_container(
     spec: Spec, group: AgentGroup, name: str, assigned: AgentGpus, host: HostFacts
 ) -> Container:
     rules = [f"c {_NVIDIA_MAJOR}:{minor} rwm" for minor in assigned.virtual_devices.values()]
-    cap_add, devices = ["SYS_ADMIN"], []
+    cap_add = ["SYS_ADMIN"]
     if host.privileged and host.cgroup_version != 2:
         rules += _V1_RULES
     if host.privileged:
         cap_add += _CONTAINER_CAPABILITIES
     nvidia = host.nvidia if assigned.cards else None
-    if nvidia and assigned.fenced:
-        # The NVIDIA toolkit's device rules lack the right to mknod, which Mesos asks for, and are
-        # lost when systemd reloads.
-        devices = [
-            *nvidia.control_devices,
-            *(f"/dev/nvidia{card.minor}" for card in assigned.cards),
-        ]
+    # The NVIDIA toolkit's device rules lack the right to mknod, which Mesos asks for, and are lost
+    # when systemd reloads.
+    devices = card_devices(assigned, host) if host.privileged else []
     return Container(
         base_image=str(spec.images.base),
         volumes={name: f"{NODES_FOLDER}/{name}", SHARED_VOLUME: SHARED_FOLDER},
@@ -78,12 +74,20 @@ def agent_container(
         cap_add=cap_add,
         security_opt=["apparmor=unconfined", "label=disable", SECCOMP_PROFILE],
         device_cgroup_rules=rules,
-        devices=[*devices, *group.devices],
+        devices=list(dict.fromkeys([*devices, *group.devices])),
         files=module_files(group),
         binds=_binds(spec),
         cards=[card.handle for card in assigned.cards],
         card_access=nvidia.access if nvidia else None,
     )
+
+
+def card_devices(assigned: AgentGpus, host: HostFacts) -> list[str]:
+    """Returns the device nodes that CUDA opens to use an agent's physical GPUs."""
+    if not assigned.cards or not host.nvidia:
+        return []
+    minors = (card.minor for card in assigned.cards if card.minor is not None)
+    return [*host.nvidia.control_devices, *(f"/dev/nvidia{minor}" for minor in minors)]
 
 
 def name_server_environment(masters: Plan, resources: Sequence[Resource]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from meslab.spec.flag_values import with_absolute_paths
 from meslab.spec.hosts import MAX_HOSTS, Host, split_list
 from meslab.spec.names import DEFAULT_NAME, check_allowed_host, check_image, check_name
 from meslab.spec.paths import Device, LocalPath, Module, Mount, absolute
-from meslab.spec.resource import Resource, amount
+from meslab.spec.resource import MAX_SLOTS, Resource, amount, sharing_hint
 from meslab.spec.resources import parse_resources
 from meslab.spec.section import Boolean, Integer, Section, as_list, lower, warner
 from meslab.spec.vm import Vm
@@ -22,7 +22,6 @@ from meslab.spec.vm import Vm
 VERSION = 1
 MAX_AGENTS = 200
 MAX_GPUS = 1024
-MAX_SLOTS = 128
 
 # Keys that only one driver reads. The others ignore them, so that one file can serve all drivers.
 _DRIVER_KEYS = {"hosts": "ssh", "ec2": "ec2", "vm": "vm"}
@@ -46,6 +45,13 @@ def _refuse_count(value: Any) -> Any:
     return value
 
 
+def _refuse_fraction(value: Any) -> Any:
+    if hint := sharing_hint(value):
+        raise ValueError(f"give a whole number, not {value}. {hint.removesuffix('.')}")
+    return value
+
+
+GpuCount = Annotated[Integer, Field(ge=0, le=MAX_GPUS), BeforeValidator(_refuse_fraction)]
 Name = Annotated[str, AfterValidator(check_name)]
 ImageName = Annotated[str, AfterValidator(check_image)]
 AllowedHost = Annotated[str, AfterValidator(check_allowed_host)]
@@ -62,9 +68,11 @@ class AgentGroup(Section):
 
     name: Name | None = None
     count: Annotated[Integer, Field(ge=0, le=MAX_AGENTS)] | None = None
-    gpus: Annotated[Integer, Field(ge=0, le=MAX_GPUS)] | None = None
+    gpus: GpuCount | None = None
     share: Annotated[Integer, Field(ge=2, le=MAX_SLOTS)] | None = None
     """How many tasks may share each GPU (its slots). `gpus` in `resources` then counts slots."""
+    share_limits: Boolean = False
+    """Whether each slot is limited to its part of the GPU's memory and compute."""
     gpu_mode: Annotated[GpuMode, BeforeValidator(lower)] = "auto"
     cards: Annotated[Boolean, BeforeValidator(_refuse_count)] = True
     """Whether the group may use the host's physical GPUs."""

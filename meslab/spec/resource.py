@@ -10,6 +10,7 @@ from meslab.spec.values import Items, Quantity, Ranges, format_value
 
 # Mesos adds scalars as 64-bit thousandths, and the master adds up every agent.
 MAX_SCALAR = 1e12
+MAX_SLOTS = 128
 
 
 @dataclass(frozen=True)
@@ -92,3 +93,14 @@ def amount(resources: Iterable[Resource], name: str) -> float:
     """Returns the sum of a scalar resource."""
     values = (resource.value for resource in resources if resource.name == name)
     return round(sum((value for value in values if isinstance(value, float)), 0.0), 3)
+
+
+def sharing_hint(gpus: object) -> str:
+    """Returns how to get a part of a GPU if `gpus` is between 0 and 1, and otherwise nothing."""
+    if not re.fullmatch(r"0?\.0{0,2}[1-9]\d*", text := str(gpus), re.A):
+        return ""
+    slots = min(max(2, int(1.01 / float(text))), MAX_SLOTS)  # 0.334 is a third
+    return (
+        f"For 1/{slots} of a GPU, give the agents `share: {slots}` in the spec, with "
+        "`share_limits: true` to guarantee that part, and run each task with --gpus 1."
+    )

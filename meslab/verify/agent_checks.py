@@ -35,7 +35,10 @@ _NOT_FENCED = "GPUs are counted, and not fenced."
 class Probe:
     """A task that reports what it can do with GPUs, and then holds them until it is closed."""
 
-    def __init__(self, plan: Plan, driver: Driver, agent: PlannedNode, gpus: int) -> None:
+    def __init__(
+        self, plan: Plan, driver: Driver, agent: PlannedNode, gpus: int, sizes: Sequence[int] = ()
+    ) -> None:
+        """Starts the task, which tries to allocate each of `sizes`, in megabytes, on its GPU."""
         self.gpus = gpus
         self.has_reported = threading.Event()
         """Set when the task has reported, or has ended without a report."""
@@ -43,7 +46,8 @@ class Probe:
         """Set when the scheduler reports that the task waits for resources."""
         self._output = _LineBuffer(self.has_reported)
         self._problem = f"The probe task did not start within {_MAX_WAIT:g} s."
-        words = ["/bin/sh", "-ec", f"{_probe_command(agent)}; exec sleep 3600"]
+        report = " ".join([_probe_command(agent), *map(str, sizes)])
+        words = ["/bin/sh", "-ec", f"{report}; exec sleep 3600"]
         # A probe goes first, since a waiting job may be saving up on its idle agent.
         job = Job(words, gpus, agents=[agent.name], label="verify", priority=MAX_PRIORITY)
         self._stack, listener = ExitStack(), _WaitListener(self.has_waited)

@@ -13,7 +13,9 @@ from meslab.clients.master import RegisteredAgent, registered_agents
 from meslab.drivers.interface import Driver
 from meslab.jobs.placement import capacity
 from meslab.plan.model import Plan, PlannedNode
+from meslab.plan.share_limits import slot_memory
 from meslab.spec.resource import first_difference
+from meslab.verify import share_limits
 from meslab.verify.agent_checks import check_reports, probe_agent
 from meslab.verify.result import CheckResult, worst_result
 
@@ -22,13 +24,14 @@ _DEPLOY_MAX_WAIT = 90.0
 
 
 def verify(plan: Plan, driver: Driver, reporter: Reporter) -> list[CheckResult]:
+    task_checks = [*_TASK_CHECKS, *[share_limits.CHECK] * any(map(slot_memory, plan.agents))]
     try:
         registered = _registered(plan, driver)
     except MeslabError as error:
-        checks = *_TASK_CHECKS, "marathon"
+        checks = *task_checks, "marathon"
         skipped = (CheckResult(check, "skip", "There is no master.") for check in checks)
         return [CheckResult("resources", "fail", error.cause, error.fix), *skipped]
-    found: dict[str, dict[str, CheckResult]] = {each: {} for each in ("resources", *_TASK_CHECKS)}
+    found: dict[str, dict[str, CheckResult]] = {each: {} for each in ("resources", *task_checks)}
     with reporter.activity("Trying each agent with tasks.") as show:
         for node in plan.agents:
             show(node.name)
@@ -71,6 +74,8 @@ def _check_agent(
         findings = check_reports(node, probe_agent(plan, driver, node, int(amounts.total["gpus"])))
     except MeslabError as error:
         findings = [CheckResult("tasks", "fail", error.cause, f"See `meslab logs {node.name}`.")]
+    if amounts.total["gpus"] and (limit := slot_memory(node)):
+        findings.append(share_limits.check_share_limits(plan, driver, node, limit))
     if amounts.reserved["gpus"] and not amounts.total["gpus"]:
         detail = "The agent's GPUs are all reserved for roles, so none was tested."
         findings.append(CheckResult("gpu-fencing", "warn", detail, "Leave a GPU unreserved."))

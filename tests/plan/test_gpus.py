@@ -1,5 +1,6 @@
 """Which agent gets which GPU, on hosts with and without cards."""
 
+import json
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +9,11 @@ from hypothesis import strategies as st
 
 from meslab import InputError
 from meslab.drivers.engine.capabilities import engine_capabilities
-from meslab.drivers.engine.gpu_detection import DetectedGpus, explain_missing_gpus
+from meslab.drivers.engine.gpu_detection import (
+    DetectedGpus,
+    explain_cuda_failure,
+    explain_missing_gpus,
+)
 from meslab.drivers.nvidia_smi import read_cards
 from meslab.plan.build import build_plan
 from meslab.plan.defaults import fill_in
@@ -18,13 +23,22 @@ from meslab.spec.load import load_spec
 from meslab.spec.resource import amount
 
 CONTROLS = ("/dev/nvidiactl", "/dev/nvidia-uvm")
+LIMITED = {"agents": {"share": 4, "share_limits": True}}
 
 
-def plan_for(
-    spec=None, cards=4, access="runtime", version="550.54.14", cgroups=2, kind="", **options
-):
+def report(version="550.54.14", uuid="GPU-1", minor=0, memory="15360 MiB"):
+    return f"""<nvidia_smi_log><driver_version>{version}</driver_version><gpu><uuid>{uuid}</uuid>
+    <product_name>GB10</product_name><minor_number>{minor}</minor_number>
+    <fb_memory_usage><total>{memory}</total></fb_memory_usage></gpu></nvidia_smi_log>"""
+
+
+def with_mps(**fields):
+    return read_cards(f"{report(**fields)}\n/usr/bin/nvidia-cuda-mps-control", "runtime", ())
+
+
+def plan_for(spec=None, cards=4, version="550.54.14", cgroups=2, kind="", nvidia=None, **options):
     found = tuple(Card(f"GPU-{n}", 7 - n, "Tesla T4", 15_360, f"GPU-{n}") for n in range(cards))
-    nvidia = Nvidia(found, version, access, CONTROLS) if cards else None
+    nvidia = nvidia or (Nvidia(found, version, "runtime", CONTROLS) if cards else None)
     engine = SimpleNamespace(
         is_rootless=kind == "rootless", remaps_users=kind == "userns", is_wsl=kind == "wsl"
     )
@@ -76,6 +90,15 @@ def test_auto_takes_the_best_that_the_host_allows(given, expected):
         ({"spec": {"agents": {"gpu_devices": [0]}}, "cards": 0}, "picks physical GPUs"),
         ({"spec": {"agents": {"gpu_devices": ["first"]}}}, "index or UUID"),
         ({"spec": {"agents": {"flags": {"nvidia_gpu_devices": "2"}}}}, "key gpu_devices"),
+        ({"gpus": 0.25}, "not 0.25. For 1/4 of a GPU.*`share: 4`.*share_limits"),
+        ({"spec": {"agents": {"gpus": "0.33"}}}, "`share: 3`"),
+        ({"spec": {"agents": {"share_limits": True}}}, "give the key share"),
+        ({"spec": LIMITED, "share": 49}, "serves 48 tasks"),
+        ({"spec": LIMITED, "cards": 0}, "GPUs are virtual"),
+        ({"spec": LIMITED, "kind": "wsl"}, "GPUs are counted"),
+        ({"spec": LIMITED, "version": "470.256.02"}, "The host has 470"),
+        ({"spec": LIMITED, "nvidia": read_cards(report(), "runtime", ())}, "nvidia-cuda-mps"),
+        ({"spec": LIMITED, "nvidia": with_mps(memory="N/A")}, "GB10 has no memory of its own"),
     ],
 )
 def test_what_cannot_be_had_is_refused(given, message):
@@ -107,6 +130,46 @@ def test_each_cgroup_version_gets_only_what_it_needs(cgroups, rules):
     capabilities = ["SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE", "IPC_LOCK"]
     container = plan_for(cgroups=cgroups).agents[0].container
     assert (container.cap_add, len(container.device_cgroup_rules)) == (capabilities, rules)
+
+
+def allowed_devices(agent):
+    flag = json.loads(agent.flags.get("allowed_devices", "{}"))
+    return [each["device"]["path"] for each in flag.get("allowed_devices", [])]
+
+
+def test_the_tasks_of_an_agent_without_the_gpu_isolator_may_open_its_cards():
+    for group in {"gpu_mode": "counted"}, {"flags": {"isolation": "cgroups/devices"}}:
+        [agent] = plan_for({"agents": group | {"gpu_devices": [1]}}).agents
+        assert allowed_devices(agent) == agent.container.devices == [*CONTROLS, "/dev/nvidia6"]
+    assert allowed_devices(plan_for().agents[0]) == []
+    own = {"gpu_mode": "counted", "flags": {"allowed_devices": '{"allowed_devices": []}'}}
+    assert allowed_devices(plan_for({"agents": own}).agents[0]) == []
+
+
+def test_under_wsl_tasks_may_open_dxg_and_cdi_has_one_name_for_all_cards():
+    nvidia = read_cards(f"/dev/dxg\n{report(minor='N/A')}", "cdi", ["nvidia.com/gpu=all"])
+    [agent] = plan_for(nvidia=nvidia, kind="wsl").agents
+    assert allowed_devices(agent) == agent.container.devices == ["/dev/dxg"]
+    assert agent.cards == ["nvidia.com/gpu=all"]
+    assert explain_cuda_failure(nvidia, '{"opens": [], "cuda": 1}') == ""
+
+
+def test_a_limited_slot_has_its_part_of_the_memory_and_threads():
+    variables = plan_for(LIMITED, nvidia=with_mps(), share=3).agents[0].container.environment
+    assert (variables["MESLAB_SLOT_MEGABYTES"], variables["MESLAB_SLOT_PERCENT"]) == ("5120", "33")
+
+
+@pytest.mark.parametrize(
+    ("version", "uuid", "expected"),
+    [
+        ("", "GPU-1", ("unknown", ["GPU-1"])),
+        ("[N/A]", "[Unknown Error]", ("unknown", ["0"])),
+        (" 550.54.14 [a; remark]", "", ("550.54.14", ["0"])),
+    ],
+)
+def test_a_report_with_empty_or_odd_fields_is_planned(version, uuid, expected):
+    [agent] = plan_for(nvidia=read_cards(report(version, uuid), "runtime", ())).agents
+    assert (dict(agent.attributes)["gpu_driver"], agent.cards) == expected
 
 
 GROUPS = st.fixed_dictionaries(
@@ -156,6 +219,7 @@ def test_a_card_without_a_minor_or_memory_of_its_own_is_read():
         (["card"], 'could not select device driver "" with capabilities: [[gpu]]', "the driver"),
         (["driver"], "Failed to initialize NVML: Driver/library version mismatch", "Reboot"),
         (["driver", "card"], "something new", "got: something new"),
+        (["driver"], "AMD CDI spec not found", "Restart the engine"),
         ([], "nvml error: driver not loaded", "no NVIDIA card"),
     ],
 )

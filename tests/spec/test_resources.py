@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meslab.spec.resource import Resource, totals
+from meslab.spec.resource import Resource, sharing_hint, totals
 from meslab.spec.resources import format_resources, parse_resources
 from meslab.spec.values import Items, Ranges, as_in_state
 from tests.support import recorded
@@ -162,3 +162,20 @@ def test_any_text_is_refused_or_keeps_its_meaning_when_passed_on(start, pieces):
 
 def test_amounts_are_rounded_before_they_are_added_as_mesos_does():
     assert totals(parse_resources("a:0.1234;a(ml):0.1234")) == {"a": 0.246}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "slots"),
+    [
+        (0.25, 4),
+        (".5", 2),
+        (0.334, 3),
+        (0.9, 2),
+        (0.001, 128),
+        (0.0, None),
+        (1.5, None),
+        ("", None),
+    ],
+)
+def test_a_fraction_of_a_gpu_is_pointed_to_a_share(gpus, slots):
+    assert re.findall(r"share: (\d+)", sharing_hint(gpus)) == ([str(slots)] if slots else [])
