@@ -1,21 +1,32 @@
-"""Real cards, as far as a stand-in for NVIDIA's software can show. See toolkit/README.md."""
+"""Real cards, as far as NVIDIA's toolkit on a made-up driver shows. See toolkit/README.md."""
 
 import json
 import os
+import re
 import stat
+import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 import meslab
-from tests.support.cards import CARDS, DEVICES, TOOLKIT, build_driver
+from tests.drivers.docker.toolkit.installation import generate_cdi_file, installed
+from tests.support.cards import CARDS, DEVICES, build_driver
 from tests.support.cli import meslab_cli, meslab_json
-from tests.support.engine import container, made_for, restart_engine
+from tests.support.engine import CHECKOUT, container, made_for
+from tests.support.observe import eventually
+from tests.support.tasks import launched
 
 # The lab's usual engine is too old for CDI.
 WAYS = ["runtime", "request", *(["cdi"] if os.environ.get("MESLAB_LAB_HAS_CDI") else [])]
+PROBE = "/opt/meslab/bin/meslab-gpus"
+
+
+def make_device(name, minor):
+    Path("/dev", name).unlink(missing_ok=True)
+    os.mknod(f"/dev/{name}", stat.S_IFCHR, os.makedev(195, minor))
+    os.chmod(f"/dev/{name}", 0o666)
 
 
 @pytest.fixture(scope="module")
@@ -25,60 +36,12 @@ def driver_files(lab, tmp_path_factory):
         pytest.skip("this host has a real driver")
     out = tmp_path_factory.mktemp("driver")
     build_driver(out)
+    (out / "dev").symlink_to("/dev")  # the toolkit looks for devices beside the driver's files
     for name, minor in DEVICES.items():
-        os.mknod(f"/dev/{name}", stat.S_IFCHR | 0o666, os.makedev(195, minor))
+        make_device(name, minor)
     yield out
     for name in DEVICES:
         os.unlink(f"/dev/{name}")
-
-
-@contextmanager
-def installed(way, driver_files, folder):
-    def program(name, *words):
-        (folder / name).write_text(
-            f'#!/bin/sh\nPATH={os.environ["PATH"]} exec {" ".join(map(str, words))} "$@"\n'
-        )
-        (folder / name).chmod(0o755)
-        return folder / name
-
-    hook = program(
-        "nvidia-container-runtime-hook", sys.executable, TOOLKIT / "hook.py", driver_files
-    )
-    if way == "runtime":
-        runtime = program("runtime", sys.executable, TOOLKIT / "runtime.py", hook)
-        restart_engine("--add-runtime", f"nvidia={runtime}")
-    elif way == "request":
-        restart_engine(path=folder)
-    else:
-        (folder / "cdi").mkdir()
-        (folder / "cdi/nvidia.json").write_text(json.dumps(cdi_spec(driver_files)))
-        (folder / "daemon.json").write_text('{"features": {"cdi": true}}')
-        restart_engine("--config-file", folder / "daemon.json", "--cdi-spec-dir", folder / "cdi")
-    try:
-        yield way
-    finally:
-        restart_engine()
-
-
-def cdi_spec(driver_files):
-    def edits(*names):
-        return {"deviceNodes": [{"path": f"/dev/{name}"} for name in names]}
-
-    names = [f"nvidia{card['minor']}" for card in CARDS]
-    devices = [{"name": str(i), "containerEdits": edits(name)} for i, name in enumerate(names)]
-    mounts = [
-        {"hostPath": str(path), "containerPath": f"/{path.relative_to(driver_files)}"}
-        | {"options": ["ro", "bind"]}
-        for path in driver_files.rglob("*")
-        if path.is_file()
-    ]
-    ldconfig = ["chroot", ".", "/sbin/ldconfig"]
-    hooks = [{"hookName": "createContainer", "path": "/usr/sbin/chroot", "args": ldconfig}]
-    return {
-        **{"cdiVersion": "0.5.0", "kind": "nvidia.com/gpu"},
-        "devices": [*devices, {"name": "all", "containerEdits": edits(*names)}],
-        "containerEdits": edits("nvidiactl", "nvidia-uvm") | {"mounts": mounts, "hooks": hooks},
-    }
 
 
 def devices_of(cluster, node):
@@ -97,6 +60,83 @@ def test_cards_without_the_toolkit_get_the_fix(driver_files, name):
     result = meslab_cli("up", "--no-marathon", "--name", name, "--agents", 1)
     assert fix in result.stderr
     assert "virtual (no card)" in result.stdout
+    listed = meslab.connect(name).run(["/usr/bin/nvidia-smi", "-L"], gpus=1).stdout
+    assert listed.count("meslab virtual GPU") == 1
+
+
+def test_a_cdi_file_that_is_out_of_date_gets_the_fix(driver_files, name, tmp_path):
+    def refusal():
+        with pytest.raises(meslab.InputError, match="nvidia-ctk cdi generate") as raised:
+            meslab.up(marathon=False, name=name, gpu_mode="nvidia")
+        return str(raised.value)
+
+    with installed("runtime", driver_files, tmp_path, mode="cdi"):
+        make_device("nvidia-uvm", 297)  # its number changes when the driver is loaded again
+        try:
+            generate_cdi_file(tmp_path, driver_files)
+        finally:
+            make_device("nvidia-uvm", DEVICES["nvidia-uvm"])
+        assert "but CUDA fails with error 999" in refusal()
+        generate_cdi_file(tmp_path, driver_files)
+        assert meslab_json("render", "plan", "--no-marathon", "--gpu-mode", "nvidia")["nodes"]
+        file = tmp_path / "cdi/nvidia.yaml"
+        file.write_text(file.read_text().replace("550.54.14", "535.183.01"))
+        assert ".so.535.183.01, which its host lacks" in refusal()
+
+
+class TestWithTheRuntime:
+    """What does not depend on the way in which the engine hands out cards."""
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def _toolkit(cls, driver_files, tmp_path_factory):
+        with installed("runtime", driver_files, tmp_path_factory.mktemp("toolkit")):
+            yield
+
+    def test_the_limits_of_a_slot_reach_every_kind_of_task(self, name, image):
+        spec = {"agents": {"gpus": 1, "share": 4, "share_limits": True}}
+        with pytest.warns(meslab.MeslabWarning, match="never been tried on a real card"):
+            cluster = meslab.up(spec, marathon=False, name=name)
+        allocate = [PROBE, "3840", "3841"]
+        for options in {}, {"image": image}, {"image": image, "workdir": ".", "mem": 256}:
+            report = json.loads(cluster.run(allocate, gpus=1, **options).stdout)
+            assert report["allocations"] == [0, 2]
+        task = {"command": {"value": f"{' '.join(allocate)} >/tmp/report; sleep 600"}}
+        with launched(cluster, cluster.agents[0], task, gpus=1):
+            eventually(lambda: "[0, 2]" in cluster.exec("agent-1", "cat /tmp/report || :").stdout)
+
+        def verdict():
+            eventually(lambda: not cluster.agents[0].used["cpus"])
+            [check] = [each for each in cluster.verify()["checks"] if each["id"] == "share-limits"]
+            return check["status"], check["detail"].removeprefix("agent-1: ")
+
+        assert verdict() == ("ok", "A task cannot allocate past its 3840 MB of GPU memory.")
+        cluster.exec("agent-1", "rm /dev/shm/cuda.shm")  # as if MPS had ended
+        assert verdict() == ("fail", "Each slot should have 3840 MB. A task has allocated 4320 MB.")
+
+    def test_limits_without_mps_are_refused(self, driver_files, name):
+        program = driver_files / "usr/bin/nvidia-cuda-mps-control"
+        hidden = program.rename(program.with_name("hidden"))
+        try:
+            with pytest.raises(meslab.InputError, match="lacks NVIDIA's nvidia-cuda-mps-control"):
+                meslab.up({"agents": {"share": 2, "share_limits": True}}, marathon=False, name=name)
+        finally:
+            hidden.rename(program)
+        assert made_for(name) == []
+
+    @pytest.mark.timeout(900)
+    def test_the_checks_for_real_cards_pass_on_made_up_ones(self, driver_files):
+        variables = {
+            "PATH": f"{driver_files}/usr/bin:{os.environ['PATH']}",
+            "LD_LIBRARY_PATH": f"{driver_files}/usr/lib/x86_64-linux-gnu",
+            "MESLAB_TEST_GPU_IMAGE": os.environ["MESLAB_BASE_IMAGE"],
+        }
+        command = [sys.executable, "-m", "pytest", CHECKOUT / "tests/gpu", "-k", "not pytorch"]
+        result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout
+        rows = [line for line in result.stdout.splitlines() if line.startswith("| 2 x Tesla T4")]
+        not_run = [re.findall(r"Not run \((.*?)\)", row) for row in rows]
+        assert sorted(not_run) == [[], ["The embedded driver has no share_limits"]], result.stdout
 
 
 @pytest.fixture(scope="class", params=WAYS)
@@ -119,7 +159,7 @@ class TestWithTheToolkit:
         script = "/opt/meslab/bin/meslab-gpus; ls /usr/local/nvidia/lib64"
         report, *libraries = cluster.run(script, gpus=3, image=image).stdout.splitlines()
         assert json.loads(report)["cuda"] == 3
-        assert libraries == ["libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-nvvm.so.4"]
+        assert {"libcuda.so.1", "libnvidia-ml.so.1", "libnvidia-nvvm.so.4"} <= set(libraries)
 
     def test_each_agent_has_exactly_its_cards(self, way, name):
         groups = [
@@ -142,10 +182,12 @@ class TestWithTheToolkit:
             ("/dev/nvidia1000", False, None, None, None),
         ]
 
-    def test_a_counted_agent_that_has_nvml_starts(self, way, name):
-        cluster = meslab.up(marathon=False, name=name, agents=1, gpus=1, gpu_mode="counted")
-        assert CARDS[0]["uuid"] in cluster.exec("agent-1", "nvidia-smi").stdout
-        assert cluster.run(["true"], gpus=1).exit_code == 0
+    def test_cuda_starts_in_the_tasks_of_a_counted_agent(self, way, name, image):
+        group = {"gpu_mode": "counted", "gpu_devices": [1, 2]}
+        cluster = meslab.up({"agents": group}, marathon=False, name=name)
+        for within in None, image:
+            report = json.loads(cluster.run([PROBE], gpus=1, image=within).stdout)
+            assert report == {"opens": ["/dev/nvidia300", "/dev/nvidia303"], "cuda": 2}
 
     def test_more_cards_than_there_are(self, way, name):
         message = meslab_cli(
