@@ -3,6 +3,8 @@
   hosts: meslab
   become: true
   gather_facts: false
+  roles:
+    - temp_folder
   tasks:
     - name: Remove the nodes, their volumes and the firewall's rules
       ansible.builtin.command:

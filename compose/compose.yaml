@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:00da70a8980478f7
+    image: meslab-node:6a80d052e45bd1d8
     pull_policy: never
     command:
     - master
@@ -25,8 +25,6 @@ services:
     cgroup: private
     cap_drop:
     - ALL
-    security_opt:
-    - no-new-privileges
     logging:
       driver: json-file
       options:
@@ -43,7 +41,7 @@ services:
     ports:
     - 127.0.0.1:5050:5050
   agent-1:
-    image: meslab-node:00da70a8980478f7
+    image: meslab-node:6a80d052e45bd1d8
     pull_policy: never
     command:
     - agent
@@ -110,11 +108,12 @@ services:
       default:
         aliases:
         - agent-1.localhost
+    pids_limit: -1
     ports:
     - 127.0.0.1:5051:5051
     - 127.0.0.1:31000-31099:31000-31099
   agent-2:
-    image: meslab-node:00da70a8980478f7
+    image: meslab-node:6a80d052e45bd1d8
     pull_policy: never
     command:
     - agent
@@ -181,11 +180,12 @@ services:
       default:
         aliases:
         - agent-2.localhost
+    pids_limit: -1
     ports:
     - 127.0.0.1:5052:5052
     - 127.0.0.1:31100-31199:31100-31199
   zookeeper:
-    image: meslab-node:00da70a8980478f7
+    image: meslab-node:6a80d052e45bd1d8
     pull_policy: never
     command:
     - zookeeper
@@ -206,8 +206,6 @@ services:
     cgroup: private
     cap_drop:
     - ALL
-    security_opt:
-    - no-new-privileges
     logging:
       driver: json-file
       options:
@@ -267,8 +265,6 @@ services:
     cgroup: private
     cap_drop:
     - ALL
-    security_opt:
-    - no-new-privileges
     logging:
       driver: json-file
       options:

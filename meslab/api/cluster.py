@@ -20,6 +20,7 @@ from meslab.jobs.job import Job, RunResult, as_words
 from meslab.lifecycle.down import remove_cluster
 from meslab.lifecycle.faults import Faults, faults_of
 from meslab.plan.model import Plan, PlannedNode
+from meslab.spec.drivers import REMOTE_DRIVERS
 from meslab.spec.names import DEFAULT_NAME, check_image, chosen_name
 from meslab.state.clusters import read_record
 from meslab.state.status import Status, read_status
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from meslab.jobs.queue import JobQueue
     from meslab.jobs.records import DetachedJob
     from meslab.jobs.request import Command, Options
+    from meslab.lifecycle.housekeeping.prune import Pruning
     from meslab.lifecycle.reset.progress import Change
     from meslab.state.tasks import Task
 
@@ -81,6 +83,17 @@ class Cluster:
         from meslab.jobs.queue import JobQueue
 
         return JobQueue(*self._plan_and_driver(), self._reporter)
+
+    def _fetch_late_results(self) -> None:
+        """Fetches the results that an earlier command had to leave on remote hosts."""
+        if self.driver in REMOTE_DRIVERS:
+            from meslab.lifecycle.results import fetch_results_of_ended_jobs
+
+            fetch_results_of_ended_jobs(*self._plan_and_driver())
+
+    def _record_and_driver(self) -> tuple[Record, Driver]:
+        driver = self._plan_and_driver()[1]
+        return self._record, driver
 
     @contextmanager
     def _changing(self, subjects: Collection[str] | None = None) -> Iterator[None]:
@@ -206,6 +219,7 @@ class Cluster:
 
     def status(self) -> dict[str, Any]:
         """Returns what `meslab status --json` prints."""
+        self._fetch_late_results()
         return {
             "name": self.name,
             "driver": self.driver,
@@ -333,6 +347,7 @@ class Cluster:
             request_for(command, count, options),
             RunStreams(stdin, stdout, stderr, tty),
         )
+        self._fetch_late_results()
         with foreground_run(request, self._queue(), streams) as run:
             return run.run()
 
@@ -399,6 +414,23 @@ class Cluster:
             texts = out.read().decode(errors="replace"), err.read().decode(errors="replace")
         return RunResult(exit_code, *texts, node, None)
 
+    def ssh(
+        self,
+        node: str,
+        command: Command | None = None,
+        *,
+        stdin: BinaryIO | None = None,
+        stdout: BinaryIO | None = None,
+        stderr: BinaryIO | None = None,
+    ) -> RunResult:
+        """Runs a command or a login shell on a node's host, or on the host of that name."""
+        from meslab.lifecycle.ssh import run_on_host
+
+        plan, driver = self._plan_and_driver()
+        is_host = plan.on(node) and all(each.name != node for each in plan.nodes)
+        host = node if is_host else self._node(node)[0].host
+        return run_on_host(driver, node, host, command, stdin, stdout, stderr)
+
     def load_image(self, image: str | os.PathLike[str]) -> list[str]:
         """Loads an image on the agents by its name, or the images in a file from `docker save`.
 
@@ -410,6 +442,36 @@ class Cluster:
         if not (archive := Path(image).expanduser()).is_file():
             raise InputError(f"{image} is not a file.")
         return list(driver.load_image(plan, archive))
+
+    def images(self) -> list[dict[str, Any]]:
+        """Returns what `meslab image ls --json` prints: the images that the agents have."""
+        from meslab.lifecycle.housekeeping.images import list_images
+
+        return list_images(*self._record_and_driver())
+
+    def remove_images(self, images: str | Sequence[str]) -> list[str]:
+        """Removes loaded images from the agents, or none if one is in use. Returns their names."""
+        from meslab.lifecycle.housekeeping.images import remove_images
+
+        names = [images] if isinstance(images, str) else images
+        return remove_images(*self._record_and_driver(), names)
+
+    def prune(
+        self, *, all: bool = False, older_than: float | None = None, dry_run: bool = False
+    ) -> dict[str, Any]:
+        """Frees what old sandboxes, jobs and images take. Returns what `prune --json` prints.
+
+        `older_than` is in seconds. `all` also removes the loaded images that nothing uses.
+        """
+        pruning = self._pruning(all, older_than)
+        if not dry_run:
+            pruning.free()
+        return pruning.report()
+
+    def _pruning(self, with_images: bool, older_than: float | None) -> Pruning:
+        from meslab.lifecycle.housekeeping.prune import Pruning
+
+        return Pruning(*self._record_and_driver(), with_images, older_than)
 
     def verify(self) -> dict[str, Any]:
         """Tests the cluster with real tasks. Returns what `meslab verify --json` prints."""
@@ -431,9 +493,19 @@ class Cluster:
 
         return reset_cluster(faults)
 
-    def down(self) -> None:
-        """Removes the cluster with its tasks, their sandboxes and the logs."""
-        remove_cluster(self.name, self._reporter)
+    def stop(self) -> dict[str, Any]:
+        """Stops the nodes, until `meslab.up`. Returns what `meslab stop --json` prints."""
+        from meslab.lifecycle.stop import stop_cluster
+
+        with self._changing():
+            return stop_cluster(self.name, self._reporter)
+
+    def down(self, *, yes: bool = False) -> None:
+        """Removes the cluster with its tasks, their sandboxes and the logs.
+
+        It first fetches jobs' results from remote hosts. If that fails, only `yes` goes on.
+        """
+        remove_cluster(self.name, self._reporter, may_lose_results=yes)
 
     def top(self) -> dict[str, Any]:
         """Returns what `meslab top --json` prints: who holds each GPU, and what waits."""

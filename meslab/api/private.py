@@ -26,7 +26,7 @@ class PrivateCluster(Cluster):
         """Tells the reaper to kill this child process too, if meslab is killed."""
         _reapers[self.name].watch_command(self.name, pid)
 
-    def down(self) -> None:
+    def down(self, *, yes: bool = False) -> None:
         _remove(self.name, self._reporter)
 
 

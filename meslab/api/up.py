@@ -7,6 +7,7 @@ from typing import Any
 from meslab.api.cluster import Cluster
 from meslab.base.errors import DeclinedError, InputError, MeslabError
 from meslab.base.reporter import Reporter
+from meslab.lifecycle.emulated_marathon import spec_without_marathon
 from meslab.lifecycle.target import stored_spec_or
 from meslab.lifecycle.up import PortTakenError, bring_up
 from meslab.spec.load import load_spec
@@ -62,13 +63,20 @@ def up(
 
 
 def start_cluster(spec: Spec, reporter: Reporter, retain: bool) -> Cluster:
-    """Starts the cluster, retrying once if a port is taken. Adds doctor's findings to an error."""
+    """Starts the cluster, and adds doctor's findings to an error.
+
+    It tries once more if a port is taken, or if Marathon fails under emulation.
+    """
     try:
         try:
             record, created = bring_up(spec, reporter, retain)
         except PortTakenError as error:
             reporter.note(f"{error.cause} Trying other ports.")
             record, created = bring_up(spec, reporter, retain)
+        except MeslabError as error:
+            if not (smaller := spec_without_marathon(spec, error, reporter)):
+                raise
+            record, created = bring_up(smaller, reporter, retain)
     except (InputError, DeclinedError):
         raise
     except MeslabError as error:

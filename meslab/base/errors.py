@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 RESTART_HINT = "`meslab up`, with the options that started the cluster, restarts what died."
+RESUME_HINT = "`meslab up` resumes the cluster."
 
 
 class MeslabError(Exception):
@@ -35,6 +36,13 @@ class DeclinedError(MeslabError):
 
 class DriverDownError(MeslabError):
     """The driver's backend, such as a Docker engine, cannot be used just now."""
+
+
+class HostsStoppedError(DriverDownError):
+    """The cluster's paid hosts have stopped, so waiting for an answer is of no use."""
+
+    def __init__(self, cause: str, fix: str = RESUME_HINT) -> None:
+        super().__init__(cause, fix)
 
 
 class WaitTimeout(MeslabError, AssertionError):

@@ -5,8 +5,8 @@ from contextlib import suppress
 import typer
 
 from meslab.base.errors import MeslabError
+from meslab.cli.parent_spec import cluster_name
 from meslab.spec.drivers import DRIVERS
-from meslab.spec.names import current_name
 
 
 def clusters() -> list[str]:
@@ -19,7 +19,7 @@ def nodes(context: typer.Context) -> list[str]:
     from meslab.state.store import Store
 
     with suppress(MeslabError):
-        if record := Store(current_name(context.params.get("name"))).read():
+        if record := Store(cluster_name(context.params.get("name"))).read():
             return [node.name for node in record.plan.nodes]
     return []
 
@@ -29,7 +29,7 @@ def jobs(context: typer.Context) -> list[str]:
     from meslab.base import home
 
     with suppress(MeslabError, OSError, ValueError):
-        if (name := current_name(context.params.get("name"))) in clusters():
+        if (name := cluster_name(context.params.get("name"))) in clusters():
             last = int(home.last_job_file(name).read_text().removeprefix("job-"))
             return [f"job-{number}" for number in range(1, last + 1)]
     return []

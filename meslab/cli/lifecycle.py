@@ -6,10 +6,10 @@ from typing import Annotated, Any
 from typer import Context, Exit, Option
 
 from meslab.base.errors import DeclinedError, InputError, MeslabError
-from meslab.cli import options
+from meslab.cli import options, parent_spec
 from meslab.cli.console import TerminalReporter, fail, say, show_json
 from meslab.cli.views import show_plan, show_status
-from meslab.spec.names import DEFAULT_NAME, current_name, spec_file
+from meslab.spec.names import DEFAULT_NAME, spec_file
 
 
 def up(
@@ -43,8 +43,9 @@ def up(
     from meslab.lifecycle.planning import expected_changes, preview
     from meslab.lifecycle.target import resolve, stored_spec_or
 
-    spec, reporter = options.spec_from(context.params), TerminalReporter(agrees=yes)
-    if not _describes_a_cluster(context.params):
+    given = context.params | {"file": spec_file(file) or parent_spec.file_for_up(name, yes)}
+    spec, reporter = options.spec_from(given), TerminalReporter(agrees=yes)
+    if not _describes_a_cluster(given):
         spec = stored_spec_or(spec)
     if not dry_run:
         cluster = start_cluster(spec, reporter, retain)
@@ -71,7 +72,7 @@ def _describes_a_cluster(given: dict[str, Any]) -> bool:
     is_given = (
         value is not None and value is not False and value not in ((), []) for value in values
     )
-    return bool(spec_file(given["file"])) or any(is_given)
+    return bool(given["file"]) or any(is_given)
 
 
 def stop(
@@ -118,7 +119,7 @@ def down(
         raise InputError("--all and --name contradict each other.", "Give only one option.")
     removed, exit_code = [], 0
     reporter = TerminalReporter(yes, quiet=vm)  # with --vm, the note that the VM is kept is wrong
-    for each in cluster_names() if everything else [current_name(name)]:
+    for each in cluster_names() if everything else [parent_spec.name_for_down(name, yes)]:
         try:
             _confirm_down(each, reporter)
             known = remove_cluster(each, reporter)

@@ -18,6 +18,7 @@ from meslab.cli import (
     apps,
     doctor,
     faults,
+    housekeeping,
     inspect,
     jobs,
     lifecycle,
@@ -74,8 +75,11 @@ for command in inspect.status, inspect.ls, inspect.env, inspect.logs, inspect.ve
 app.command()(top.top)
 app.command()(doctor.doctor)
 app.command("exec")(nodes.execute)
+app.command()(nodes.ssh)
 app.command("open")(nodes.open_ui)
 app.command()(lifecycle.reset)
+app.command()(housekeeping.prune)
+app.command()(lifecycle.stop)
 app.command()(lifecycle.down)
 app.add_typer(faults.app, name="node")
 app.add_typer(nodes.image_app, name="image")

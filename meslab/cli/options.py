@@ -75,8 +75,8 @@ def timeout_seconds(text: str | None, option: str = "--timeout") -> float | None
     return timeout
 
 
-def spec_from(given: dict[str, Any], may_use_parent: bool = False) -> "Spec":
-    """Returns the spec that a command's options describe. `up` may use a parent folder's file."""
+def spec_from(given: dict[str, Any]) -> "Spec":
+    """Returns the spec that a command's options describe."""
     from meslab.spec.load import load_spec
 
     plain = "driver", "masters", "agents", "gpus", "share", "gpu_mode"
@@ -86,10 +86,7 @@ def spec_from(given: dict[str, Any], may_use_parent: bool = False) -> "Spec":
     for switch in "quick_faults", "ip_hostnames", "auth":
         options[switch] = given.get(switch) or None
     options["marathon"] = False if given["no_marathon"] else None
-    file = spec_file(given["file"])
-    if may_use_parent and not file:
-        file = parent_spec.file_for_up(given["name"], given["yes"])
-    return load_spec(file, options, TerminalReporter().warn)
+    return load_spec(spec_file(given["file"]), options, TerminalReporter().warn)
 
 
 def spec_to_search(name: str, driver: str | None, hosts: list[str] | None) -> "Spec":

@@ -31,10 +31,8 @@ def show_status(status: dict[str, Any], as_json: bool) -> None:
         show(f"{node} is {'cut off' if fault == 'cut' else fault} by an injected fault.")
     for host in status["hosts"]:
         show(f"Host {host['name']}: {', '.join(host['nodes'])}")
-    if status["driver"] == "ec2" and (
-        status["state"] != "stopped" or _has_passed(status["expires"])
-    ):
-        show(_expiry(status["expires"]))
+    if status["driver"] == "ec2":
+        show(status["why_stopped"] or _expiry(status["expires"]))
     show("")
     rows = []
     for agent in status["agents"]:
@@ -49,10 +47,6 @@ def show_status(status: dict[str, Any], as_json: bool) -> None:
         show(f"\nThe cluster is stopped. {RESUME_HINT}")
     elif status["state"] != "running":
         show(f"\n`meslab logs NODE` shows a node's log. {RESTART_HINT}")
-
-
-def _has_passed(expires: str | None) -> bool:
-    return bool(expires and datetime.fromisoformat(expires).timestamp() <= time.time())
 
 
 def _expiry(expires: str | None) -> str:

@@ -62,13 +62,17 @@ def check_web_ui(url: str) -> None:
             )
 
 
+def agent_address(info: Json) -> tuple[str, int]:
+    """Returns the address that the plan has for the agent with this AgentInfo."""
+    texts = {a["name"]: a["text"]["value"] for a in info.get("attributes", []) if "text" in a}
+    return str(texts.get(NAME_ATTRIBUTE, info["hostname"])), info["port"]
+
+
 def registered_agent(entry: Json) -> RegisteredAgent:
     info = entry["agent_info"]
     total, used = (
         [from_json(resource) for resource in entry.get(f"{kind}_resources", [])]
         for kind in ("total", "allocated")
     )
-    texts = {a["name"]: a["text"]["value"] for a in info.get("attributes", []) if "text" in a}
-    address = texts.get(NAME_ATTRIBUTE, info["hostname"]), info["port"]
-    deactivated = entry.get("deactivated", False)
+    address, deactivated = agent_address(info), entry.get("deactivated", False)
     return RegisteredAgent(info["id"]["value"], address, entry["active"], total, used, deactivated)

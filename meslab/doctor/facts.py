@@ -66,6 +66,7 @@ class EngineInfo:
     product: Product | None
     """The product that runs the engine, if the engine is in a local virtual machine."""
     free_disk: dict[str, int] = field(default_factory=dict)
+    is_podman: bool = False
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class TaskCommand:
     hints: Mapping[str, str] = field(default_factory=dict)
     """What to tell the user if a task exits with a certain code, by that code."""
     folders: Mapping[str, Json] = field(default_factory=dict)
-    """What `Driver.release_folder` needs for each of a detached job's folders, by a unique name."""
+    """What `Driver.release_folder` needs for each folder that outlasts `task_command`, by name."""
 
 
 @dataclass(frozen=True)
@@ -147,6 +147,10 @@ class Driver(ABC):
     def running(self) -> set[str]:
         """Returns the names of the nodes that are alive. A node's tasks die with it."""
 
+    def restart_count(self, node: PlannedNode) -> int:
+        """Returns how often the node's engine has restarted it, or 0 if that is not known."""
+        return 0
+
     @abstractmethod
     def stop(self, nodes: Sequence[PlannedNode], gently: bool = False) -> None:
         """Stops these nodes and their tasks, and keeps their state. `gently` tries SIGTERM."""
@@ -192,8 +196,8 @@ class Driver(ABC):
     def task_command(self, plan: Plan, command: Command) -> AbstractContextManager[TaskCommand]:
         """Yields the form of the command that the agents can run until the block ends.
 
-        What tasks write in the workdir and the mounts belongs to the user. If the block succeeds,
-        a detached command's folders stay until `release_folder`.
+        What tasks write in the workdir and the mounts belongs to the user. A detached command's
+        folders, and every copy on a remote host, stay until `release_folder`.
         """
 
     def release_folder(self, folder: Json) -> None:  # noqa: B027

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from meslab.base.recordio import Json
 from meslab.plan.model import Plan, PlannedNode
 
 if TYPE_CHECKING:
@@ -54,6 +55,22 @@ class RemoteHosts(ABC):
     @abstractmethod
     def remove_lost(self, spec: Spec) -> bool:
         """Finds a cluster by its spec alone, and removes it. Returns whether it was found."""
+
+    @abstractmethod
+    def discard(self, node: PlannedNode) -> None:
+        """Removes a stopped node's state and log."""
+
+    @abstractmethod
+    def leave_unused_hosts(self, plan: Plan) -> None:
+        """Removes the cluster from the hosts on which the plan has no node."""
+
+    @abstractmethod
+    def fetch_folder(self, folder: Json) -> None:
+        """Fetches the results in an entry of `TaskCommand.folders` so far, and keeps the copies."""
+
+    @abstractmethod
+    def ssh_command(self, host: str) -> list[str]:
+        """Returns the command that logs in to a host."""
 
     @abstractmethod
     def is_out_of_reach(self, node: PlannedNode) -> bool:
@@ -103,6 +120,18 @@ class Billed(ABC):
     def expires(self) -> float | None:
         """Returns the Unix time at which the hosts stop themselves."""
 
+    @abstractmethod
+    def why_stopped(self) -> str | None:
+        """Returns a sentence on why the hosts have stopped, or None if any may be running."""
+
+    @abstractmethod
+    def stop_hosts(self) -> str:
+        """Stops the hosts, and returns sentences on what still costs money."""
+
+    @abstractmethod
+    def release_unused_hosts(self, spec: Spec) -> None:
+        """Deletes the hosts that the spec does not have, with their disks."""
+
 
 @dataclass(frozen=True)
 class MachineStatus:
@@ -126,6 +155,10 @@ class VirtualMachine(ABC):
     @abstractmethod
     def machine_status(self, spec: Spec, timeout: float) -> MachineStatus:
         """Describes the machine. Raises MeslabError if no machine can be run here."""
+
+    @abstractmethod
+    def stop_unused_machine(self) -> None:
+        """Stops the machine, unless a cluster is running on it."""
 
     @abstractmethod
     def remove_machine(self) -> None:

@@ -51,9 +51,10 @@ def foreground_run(
     queue.connection.announce_deadline()
     job = prepare_job(request, queue.plan, queue.driver, queue.reporter)
     reads_stdin = bool(streams.stdin and not streams.tty)
-    with submission_for(
+    making = submission_for(
         request, job, queue.plan, queue.driver, reads_stdin=reads_stdin, terminal=terminal
-    ) as submission:
+    )
+    with making as made, queue.folders().for_run(made, queue.driver) as submission:
         yield ForegroundRun(submission, queue, streams)
 
 

@@ -9,7 +9,13 @@ from operator import methodcaller
 from typing import Any, NamedTuple
 
 from meslab.base import home
-from meslab.base.errors import DriverDownError, InputError, MeslabError, WaitTimeout
+from meslab.base.errors import (
+    DriverDownError,
+    HostsStoppedError,
+    InputError,
+    MeslabError,
+    WaitTimeout,
+)
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.drivers.interface import Driver
@@ -44,11 +50,12 @@ class JobQueue:
     def submit(self, request: Request, as_job: str | None = None) -> DetachedJob:
         """Queues a detached job. `as_job` is the id of a migrated job, which was checked before."""
         recorder = NoticeRecorder(self.reporter)
+        self.connection.announce_deadline()
         if as_job:
             job, settings = with_eligible_agents(request, self.plan), self.connection.settings()
         else:
             job, settings = prepare_job(request, self.plan, self.driver, recorder), self.settings()
-        folders = self._folders()
+        folders = self.folders()
         with ExitStack() as stack:
             if request.workdir or request.mounts:
                 stack.callback(folders.start_watcher)
@@ -156,7 +163,7 @@ class JobQueue:
         """Lets the queue go on after nodes have been started. Does nothing if there is no queue."""
         if self._has_queue():
             self.connection.ask("resume", settings=self.connection.settings())
-            self._folders().start_watcher()
+            self.folders().start_watcher()
 
     def pause(self, agents: Sequence[str] | None) -> Json:
         """Launches nothing until `resume`, and ends the tasks on these agents, or on all agents.
@@ -216,9 +223,12 @@ class JobQueue:
                     deadlines, has_reported = None, False
                     yield event
                 return
+            except HostsStoppedError:
+                raise
             except (ConnectionLostError, DriverDownError):
                 if is_cancelled():
                     return
+                self.connection.check_hosts_run()
                 now = time.monotonic()
                 deadlines = deadlines or (now + _MAX_SILENCE, now + MAX_CLIENT_ABSENCE)
                 if self.connection.is_out_of_reach():
@@ -249,8 +259,8 @@ class JobQueue:
     def _ask_and_fetch_results(self, kind: str, **arguments: Any) -> list[Json]:
         """Asks about jobs, and then fetches the remote results of the jobs that have ended."""
         replies = self.connection.ask(kind, **arguments)
-        self._folders().release_unused()
+        self.folders().release_unused()
         return replies
 
-    def _folders(self) -> JobFolders:
+    def folders(self) -> JobFolders:
         return JobFolders(self.cluster, self.connection, self.reporter)

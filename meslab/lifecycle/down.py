@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from meslab.base import home
-from meslab.base.errors import MeslabError, MeslabWarning
+from meslab.base.errors import DeclinedError, MeslabError, MeslabWarning
 from meslab.base.reporter import Reporter
 from meslab.base.wording import named
 from meslab.drivers.optional import RemoteHosts
@@ -43,8 +43,13 @@ def what_down_ends(name: str) -> list[str]:
     return [named(kind, names) for kind, names in kinds.items() if names] + others
 
 
-def remove_cluster(name: str, reporter: Reporter, keeps_logs: bool = False) -> bool:
-    """Removes the cluster's nodes, state and logs. Returns False if there was no such cluster."""
+def remove_cluster(
+    name: str, reporter: Reporter, keeps_logs: bool = False, may_lose_results: bool = False
+) -> bool:
+    """Removes the cluster's nodes, state and logs. Returns False if there was no such cluster.
+
+    Jobs' results on remote hosts are fetched first.
+    """
     store = Store(name)
     with store.lock(reporter):
         record = None
@@ -55,6 +60,8 @@ def remove_cluster(name: str, reporter: Reporter, keeps_logs: bool = False) -> b
         else:
             drivers = [each.name for each in all_drivers() if name in each.clusters()]
         existed = bool(drivers) or name in stored_names()
+        if set(drivers) & set(REMOTE_DRIVERS):
+            _save_results(name, reporter, may_lose_results or reporter.agrees)
         for driver in drivers:
             open_driver(driver, name, reporter).remove()
         stop_queue(name)
@@ -64,9 +71,22 @@ def remove_cluster(name: str, reporter: Reporter, keeps_logs: bool = False) -> b
     return existed
 
 
+def _save_results(name: str, reporter: Reporter, may_lose: bool) -> None:
+    from meslab.lifecycle.results import fetch_results
+
+    problems = fetch_results(name, reporter)
+    if problems and not may_lose:
+        raise DeclinedError(
+            "\n".join([*problems, f"The cluster {name!r} was left as it is."]),
+            "To remove the cluster and lose those results, give --yes.",
+        )
+    for problem in problems:
+        reporter.warn(f"results are lost with the cluster. {problem}")
+
+
 def remove_private_cluster(name: str, reporter: Reporter, keeps_logs: bool = False) -> None:
     """Removes a cluster whose name is never used again, and so its lock files too."""
-    remove_cluster(name, reporter, keeps_logs)
+    remove_cluster(name, reporter, keeps_logs, may_lose_results=True)
     locks = home.state_folder() / "locks"
     for path in locks / name, *locks.glob(f".{name}.*"):
         path.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from meslab.base.errors import InputError
 from meslab.plan import flags, services
 from meslab.plan.agent import HostShare, agent_node, host_share, own_addresses
 from meslab.plan.container import on_host_networks, plain_container
+from meslab.plan.earlier import Earlier
 from meslab.plan.facts import HostFacts, Hosts, HostSlot, Ports
 from meslab.plan.gpus import assign_gpus
 from meslab.plan.model import Plan, PlannedNode
@@ -19,8 +20,13 @@ from meslab.spec.model import Spec
 from meslab.spec.values import Ranges, Warn
 
 
-def build_plan(spec: Spec, hosts: Hosts, ports: Ports, warn: Warn) -> Plan:
-    """Returns the plan for a spec that has been through `fill_in`."""
+def build_plan(
+    spec: Spec, hosts: Hosts, ports: Ports, warn: Warn, earlier: Earlier | None = None
+) -> Plan:
+    """Returns the plan for a spec that has been through `fill_in`.
+
+    With `earlier`, the agents of that cluster keep their addresses, GPUs and default sizes.
+    """
     check_ports_disjoint(spec)
 
     daemon_ports, first = iter(ports.daemons), next(iter(hosts))
@@ -28,7 +34,7 @@ def build_plan(spec: Spec, hosts: Hosts, ports: Ports, warn: Warn) -> Plan:
     zookeeper = services.zookeeper(spec, ports.daemons[-1]) if needs_zookeeper else None
     nodes = _masters(spec, hosts, daemon_ports, zookeeper)
     masters = Plan(tuple(nodes))
-    nodes += _agents(spec, hosts, masters, daemon_ports, iter(ports.blocks), warn)
+    nodes += _agents(spec, hosts, masters, daemon_ports, iter(ports.blocks), warn, earlier)
     if zookeeper:
         nodes.append(replace(zookeeper, host=first))
         if spec.marathon:
@@ -44,7 +50,8 @@ def build_plan(spec: Spec, hosts: Hosts, ports: Ports, warn: Warn) -> Plan:
     nodes = with_web_guard(spec, nodes)
     if None in hosts:
         return Plan(tuple(nodes))
-    return Plan(tuple(with_task_ranges(on_host_networks(nodes, hosts), spec.name, hosts)))
+    staying = earlier.staying_agents(spec) if earlier else []
+    return Plan(tuple(with_task_ranges(on_host_networks(nodes, hosts), spec.name, hosts, staying)))
 
 
 def master_names(spec: Spec) -> list[str]:
@@ -81,9 +88,17 @@ def _agents(
     ports: Iterator[int],
     blocks: Iterator[Ranges],
     warn: Warn,
+    earlier: Earlier | None,
 ) -> Iterator[PlannedNode]:
     shares = {host_name: _shares(spec, host_name, host) for host_name, host in hosts.items()}
-    addresses = own_addresses()
+    if earlier:
+        shares = {
+            host_name: earlier.shares(spec, host_name, hosts[host_name], list(fresh))
+            for host_name, fresh in shares.items()
+        }
+    staying = earlier.staying_agents(spec) if earlier else []
+    kept_addresses = {node.name: node.flags.get("ip") for node in staying}
+    addresses = own_addresses(staying)
     for group in spec.agents:
         if (group.count or 0) > 1 and any(each.value for each in group.given("ports")):
             why = "each port leads to one agent" if group.hosts else "they share a host"
@@ -93,7 +108,7 @@ def _agents(
             name, share = f"{group.name}-{index + 1}", next(shares[host_name])
             taken = Ports((next(ports),), () if group.given("ports") else (next(blocks),))
             if not (host := hosts[host_name]).uses_containers:
-                host = replace(host, address=next(addresses))
+                host = replace(host, address=kept_addresses.get(name) or next(addresses))
             node = agent_node(spec, group, index, name, host, share, masters, taken, warn)
             yield replace(node, host=host_name)
 

@@ -36,6 +36,8 @@ _V1_RULES = ["c 4:0 rwm", "c 4:1 rwm", "c 10:200 rwm"]
 # For bridges and cgroup v2's device filters, for health checks that enter a container whose user is
 # not root, and for DOCKER tasks that lock memory. compose/scripts/docker lists them too.
 _CONTAINER_CAPABILITIES = ["NET_ADMIN", "SYS_PTRACE", "IPC_LOCK"]
+# Docker gives these to every container, and Podman does not.
+_DOCKER_CAPABILITIES = ["MKNOD", "NET_RAW", "AUDIT_WRITE"]
 _DNS_PORT = 53
 _NEEDED_BY_NODES = (NODES_FOLDER, TOOLS_FOLDER, "/usr/bin", "/usr/lib", "/dev", "/proc", "/sys")
 
@@ -48,8 +50,7 @@ def plain_container(
         base_image=str(spec.images.base),
         volumes={name: f"{NODES_FOLDER}/{name}"},
         environment=NO_CARDS | environment,
-        cap_drop=["ALL"],
-        security_opt=["no-new-privileges"],
+        cap_drop=["ALL"],  # and no no-new-privileges, with which Docker's snap starts nothing
         restarts=restarts,
     )
 
@@ -63,6 +64,10 @@ def agent_container(
         rules += _V1_RULES
     if host.privileged:
         cap_add += _CONTAINER_CAPABILITIES
+    if host.podman:
+        cap_add += _DOCKER_CAPABILITIES
+    # Podman takes a profile only as a path on its host, and its own profile allows pivot_root.
+    seccomp = [] if host.podman else [SECCOMP_PROFILE]
     nvidia = host.nvidia if assigned.cards else None
     # The NVIDIA toolkit's device rules lack the right to mknod, which Mesos asks for, and are lost
     # when systemd reloads.
@@ -72,7 +77,7 @@ def agent_container(
         volumes={name: f"{NODES_FOLDER}/{name}", SHARED_VOLUME: SHARED_FOLDER},
         environment=_gpu_environment(assigned, host),
         cap_add=cap_add,
-        security_opt=["apparmor=unconfined", "label=disable", SECCOMP_PROFILE],
+        security_opt=["apparmor=unconfined", "label=disable", *seccomp],
         device_cgroup_rules=rules,
         devices=list(dict.fromkeys([*devices, *group.devices])),
         files=module_files(group),

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 from meslab.base.errors import InputError
 from meslab.plan.agent import HostShare, host_share
 from meslab.plan.container import virtual_minors
-from meslab.plan.facts import HostFacts, Ports
+from meslab.plan.facts import HostFacts, HostSlot, Ports
 from meslab.plan.gpus import AgentGpus, assign_gpus
 from meslab.plan.model import Plan, PlannedNode
 from meslab.plan.placement import groups_on
@@ -72,6 +72,10 @@ class Earlier:
         for agent, share, gpus in zip(agents, fresh, assigned, strict=True):
             sizes = share.sizes | self._sizes(agent, host, gpus)
             yield replace(share, assigned=gpus, sizes=sizes)
+
+    def staying_agents(self, spec: Spec) -> list[PlannedNode]:
+        """Returns the existing agents that the spec has too."""
+        return list(filter(None, map(self._node, _agents(spec))))
 
     @cached_property
     def _nodes(self) -> dict[str, PlannedNode]:
@@ -162,7 +166,7 @@ def _agents_on(spec: Spec, host: str | None, cards: int) -> list[_Agent]:
     if not host:
         return _agents(spec)
     names = (agent.name for agent in _agents(spec) if agent.host == host)
-    groups = groups_on(host, cards, spec.agents)
+    groups = groups_on(HostSlot(host, cards), spec.agents)
     return [_Agent(next(names), host, g, n) for g in groups for n in range(g.count or 0)]
 
 

@@ -65,6 +65,8 @@ class Nvidia:
     driver_version: str
     access: CardAccess
     control_devices: tuple[str, ...]
+    lacks_mps: bool = False
+    """Whether the host is without the control program of NVIDIA's Multi-Process Service."""
     held: dict[str, str] = field(default_factory=dict)
     """The other cluster that holds a card, by the card's UUID."""
     cluster_key: str | None = None
@@ -118,6 +120,7 @@ class HostFacts:
     process_folders: ProcessFolders | None = None  # None if nodes are containers
     discovered: dict[str, Discovered] = field(default_factory=dict)
     """What each group's `discover` script has found, by the group's name."""
+    podman: bool = False
 
     @property
     def uses_containers(self) -> bool:

@@ -77,7 +77,7 @@ def marathon(
         environment=NO_CARDS
         | {"JAVA_OPTS": f"-Xmx768m {_JVM}"}
         | ({CALLBACK_PORT: str(callback)} if callback else {}),
-        cap_drop=["ALL"],  # and no no-new-privileges, with which Docker's snap starts nothing
+        cap_drop=["ALL"],
         open_files=_OPEN_FILES,
         restarts=True,
     )

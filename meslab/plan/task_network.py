@@ -20,22 +20,33 @@ _SUBNET_LENGTH, _LARGEST_RANGE_LENGTH = 19, 24
 
 
 def with_task_ranges(
-    nodes: Sequence[PlannedNode], cluster: str, hosts: Hosts
+    nodes: Sequence[PlannedNode], cluster: str, hosts: Hosts, staying: Sequence[PlannedNode] = ()
 ) -> Iterator[PlannedNode]:
     """Gives each agent a range of one subnet. The first range is left for Marathon's host.
 
     The agents of a host share a gateway, since a Docker engine takes any second one off its bridge.
     Each agent also has an address at the end of its range, for its name server.
+    The agents in `staying` keep their ranges and gateways, unless the ranges must get smaller.
     """
     subnet = _choose_subnet(cluster, list(hosts.values()))
     agents = sum(node.role == "agent" for node in nodes)
     length = max(_LARGEST_RANGE_LENGTH, _SUBNET_LENGTH + agents.bit_length())
-    ranges = subnet.subnets(new_prefix=length)
-    next(ranges)
+    blocks = list(subnet.subnets(new_prefix=length))[1:]
+    kept: dict[str, IPv4Network] = {}
     gateways: dict[str | None, str] = {}
+    for node in staying:
+        for block in map(IPv4Network, _values_of(_RANGE, [node])):
+            if block in blocks:
+                kept[node.name], [gateways[node.host]] = block, _values_of(_GATEWAY, [node])
+    # A host's gateway may lie in the range of an agent that has been removed.
+    in_use = [each[0] for each in kept.values()] + [IPv4Interface(g).ip for g in gateways.values()]
+    free = [block for block in blocks if not any(address in block for address in in_use)]
+    if len(free) < agents - len(kept):
+        kept, gateways, free = {}, {}, blocks
+    ranges = iter(free)
     for node in nodes:
         if node.role == "agent" and node.container:
-            block = next(ranges)
+            block = kept.get(node.name) or next(ranges)
             gateway = gateways.setdefault(node.host, f"{block[1]}/{subnet.prefixlen}")
             variables = {_GATEWAY: gateway, _RANGE: str(block), _ADDRESS: str(block[-2])}
             environment = node.container.environment | variables

@@ -58,8 +58,11 @@ def current_name(given: str | None) -> str:
     """Returns the given name, or else the name of the cluster that `up` would start."""
     if (name := chosen_name(given)) is not None:
         return name
-    if (file := spec_file(None)) is None:
-        return DEFAULT_NAME
+    return name_in(file) if (file := spec_file(None)) else DEFAULT_NAME
+
+
+def name_in(file: Path) -> str:
+    """Returns the name of the cluster that a spec file describes."""
     from meslab.spec.yaml_reader import read_document
 
     try:

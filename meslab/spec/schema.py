@@ -37,6 +37,7 @@ _DESCRIPTIONS = {
         "count": "How many agents.",
         "gpus": "GPUs on each agent. By default 2, or the agent's part of the host's real GPUs.",
         "share": "How many tasks may share each GPU. Each GPU then has an agent of its own.",
+        "share_limits": "Whether each slot is limited to its part of the GPU's memory and compute.",
         "gpu_mode": "What kind of GPUs. auto takes the best that the host allows.",
         "cards": "Whether the group may use the host's real GPUs.",
         "gpu_devices": "The real GPUs that the group's agents get, by index or UUID.",
@@ -88,6 +89,9 @@ _DESCRIPTIONS = {
         "user": "The user to log in as.",
         "ssh_from": "The addresses or ranges that may reach SSH. By default your own address.",
         "ttl": "When the instances stop themselves, as in 8h, 90m or 2d, or off.",
+        "idle": "How long the instances run without a task or a job, as in 30m, or off.",
+        "instance_profile": "The name or the ARN of an IAM instance profile for all instances.",
+        "tags": "Further tags for all that meslab makes.",
     },
     "Vm": {
         "cpus": "How many processors.",

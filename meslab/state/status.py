@@ -73,6 +73,8 @@ class Status:
     agents: list[AgentStatus]
     hosts: list[HostStatus]  # empty unless the driver is remote
     expires: str | None  # when the hosts stop themselves
+    why_stopped: str | None = None
+    """A sentence, if the cluster's paid hosts have stopped."""
 
 
 def read_status(
@@ -113,6 +115,7 @@ def read_status(
         agents=agents,
         hosts=[_host(plan, name) for name in dict.fromkeys(n.host for n in plan.nodes if n.host)],
         expires=_iso_time(driver.expires() if isinstance(driver, Billed) else None),
+        why_stopped=driver.why_stopped() if isinstance(driver, Billed) and not alive else None,
     )
 
 

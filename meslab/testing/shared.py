@@ -54,7 +54,7 @@ class AttachedCluster(SharedCluster):
         self._made: Snapshot = Counter()
         self._reported = self.initial
 
-    def down(self) -> None:
+    def down(self, *, yes: bool = False) -> None:
         raise MeslabError(f"Tests do not remove the attached cluster {self.name!r}.")
 
     @contextmanager

@@ -15,8 +15,9 @@ from meslab.drivers.hosts.login import Login
 from meslab.lifecycle.compose_plan import plan_for_any_host
 from meslab.plan.build import build_plan
 from meslab.plan.defaults import fill_in
-from meslab.plan.facts import Card, HostFacts, HostSlot, Nvidia
-from meslab.plan.ports import all_ports, current_ports, daemon_ports, first_ports
+from meslab.plan.earlier import Earlier
+from meslab.plan.facts import Card, HostFacts, HostSlot, Nvidia, Ports
+from meslab.plan.ports import all_ports, daemon_ports, first_ports
 from meslab.spec.load import load_spec
 from meslab.spec.resource import amount
 
@@ -141,7 +142,8 @@ def test_no_card_or_port_is_given_twice_and_planning_again_changes_nothing(
     assert all(card.startswith(f"GPU-{host}") for host, card in owned)
     daemons = [port for node in plan.nodes for port in daemon_ports(node)]
     assert all_ports(plan.nodes).size == len(daemons) + 100 * len(plan.agents)
-    assert build_plan(spec, facts, current_ports(plan, spec), print) == plan
+    earlier = Earlier(spec, plan)
+    assert build_plan(spec, facts, earlier.ports(spec, Ports((), ())), print, earlier) == plan
 
 
 @pytest.mark.parametrize("text", ["{{ 7 * 7 }}", "{% raw %}", "a{#b", "#jinja2:x"])

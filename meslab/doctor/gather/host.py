@@ -73,6 +73,7 @@ def describe_engine(engine: Engine) -> EngineInfo:
         grants_root=grants_root(engine),
         product=engine.product,
         free_disk=_free_disk([Path(info["DockerRootDir"])] if engine.shares_our_kernel else []),
+        is_podman=engine.is_podman,
     )
 
 

@@ -143,6 +143,10 @@ class Ec2Driver(InstallingDriver, Billed):
     def why_stopped(self) -> str | None:
         return self._stops.reason()
 
+    def ssh_command(self, host: str) -> list[str]:
+        self._stops.check_expected()
+        return super().ssh_command(host)
+
     def open_session(self, host: str, script: str, *arguments: str) -> socket.socket:
         self._stops.check_expected()
         try:

@@ -60,7 +60,7 @@ class Engine:
         self.api.timeout = _REQUEST_TIMEOUT
         # For a build, docker-py asks every credential helper, and fails if any is broken. meslab's
         # builds need no login, since it pulls their images first.
-        self.api._set_auth_headers = lambda headers: None
+        self.api._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
         if over_ssh:
             ssh.reuse_connections(self.api)
 

@@ -11,8 +11,8 @@ from meslab.plan.services import platform_of
 from meslab.spec.model import Spec
 
 _LIBRARIES = {
-    "ssh": ("paramiko", "ansible_runner", "ansible"),
-    "ec2": ("boto3", "paramiko", "ansible_runner", "ansible"),
+    "ssh": ("paramiko", "ansible_runner", "ansible", "pathspec"),
+    "ec2": ("boto3", "paramiko", "ansible_runner", "ansible", "pathspec"),
 }
 
 

@@ -15,6 +15,7 @@ from meslab.base.files import locked
 from meslab.base.parallel import parallel_map
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
+from meslab.drivers.engine.connection import Engine
 from meslab.drivers.engine.containers import container_of
 from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.nodes import NodeContainers
@@ -118,25 +119,25 @@ class HostedDriver(Driver, RemoteHosts):
 
     def _containers(self, stopped_too: bool = False) -> dict[str, Json]:
         """Returns the nodes' containers on the hosts that answer."""
-
-        def on(host: str) -> dict[str, Json]:
-            with suppress(DriverDownError), self._engines.of(host) as engine:
-                return NodeContainers(engine, self._labels).containers(stopped_too)
-            return {}
-
-        return {
-            name: each for found in parallel_map(self._hosts, on) for name, each in found.items()
-        }
+        found = self._on_each_host(
+            lambda host, engine: NodeContainers(engine, self._labels).containers(stopped_too)
+        )
+        return {name: each for nodes in found.values() for name, each in (nodes or {}).items()}
 
     def firewalls(self, plan: Plan) -> dict[str, FirewallStatus | None]:
         return self._on_firewalls(plan, HostFirewall.status)
 
     def _on_firewalls(self, plan: Plan, act: Callable[[HostFirewall], _T]) -> dict[str, _T | None]:
+        return self._on_each_host(
+            lambda host, engine: act(HostFirewall(engine, self._labels, list(plan.on(host))))
+        )
+
+    def _on_each_host(self, act: Callable[[str, Engine], _T]) -> dict[str, _T | None]:
         """Returns the result of `act` by host, or None for a host that does not answer."""
 
         def on(host: str) -> _T | None:
             with suppress(DriverDownError), self._engines.of(host) as engine:
-                return act(HostFirewall(engine, self._labels, list(plan.on(host))))
+                return act(host, engine)
             return None
 
         return dict(zip(hosts := self._hosts, parallel_map(hosts, on), strict=True))
@@ -235,23 +236,36 @@ class HostedDriver(Driver, RemoteHosts):
         if not (host := self._hosts.get(str((plan.agents or plan.masters)[0].host))):
             raise MeslabError("The master is not running.", RESTART_HINT)
         command = compatible_with_old_agents(command, plan, self._containers, self.reporter)
-        with ExitStack() as stack:
+        with ExitStack() as on_failure:
             sent = []
             for folder in folders_of(command):
                 alive = self.running()
                 agents = (node for node in plan.agents if node.name in alive)
                 containers = {str(node.host): self._labels.name(node.name) for node in agents}
                 option = "--mount" if folder in command.mounts else "--workdir"
-                copies = FolderCopies.new(self._engines, containers, folder, self.reporter)
-                stack.enter_context(copies.on_hosts(host.ids, option, command.detached))
+                copies = self._copies(FolderCopies.new_record(containers, folder))
+                on_failure.callback(copies.discard)
+                copies.send(host.ids, option)
                 sent.append(copies)
             paths = [each.path for each in sent]
             binds = container_of(plan.agents[0]).binds if plan.agents else []
-            lasting = {each.name: each.to_json() for each in sent if command.detached}
-            yield replace(task_command_on_host(command, paths, binds, host.ids), folders=lasting)
+            task_command = task_command_on_host(command, paths, binds, host.ids)
+            on_failure.pop_all()
+        yield replace(task_command, folders={each.name: each.to_json() for each in sent})
 
     def release_folder(self, folder: Json) -> None:
-        FolderCopies(self._engines, folder, self.reporter).fetch(max_wait=0)
+        self._copies(folder).fetch()
+
+    def fetch_folder(self, folder: Json) -> None:
+        self._copies(folder).fetch(keep=True)
+
+    def _copies(self, record: Json) -> FolderCopies:
+        return FolderCopies(self._engines, self._labels, record, self.reporter)
+
+    def ssh_command(self, host: str) -> list[str]:
+        if host not in self._hosts:
+            raise MeslabError(f"meslab has no record of the host {host}.", "Run `meslab up`.")
+        return ["ssh", *self._hosts[host].login.arguments]
 
     def open_session(self, host: str, script: str, *arguments: str) -> socket.socket:
         # A client that reconnects after `down` must not make the cluster's folder again.

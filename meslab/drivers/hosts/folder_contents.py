@@ -79,7 +79,7 @@ def _read_rules(file: Path) -> list[_Rule]:
         text = _END
     if _END in text:
         raise InputError(f"{file} is not UTF-8 text.", "Save the file as UTF-8.")
-    rules = []
+    rules: list[_Rule] = []
     for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
         try:
             rules += filter(None, [_parse_rule(line, file.parent)])

@@ -9,6 +9,7 @@ database     stores the jobs and their tasks
 framework    takes offers and status updates from Mesos, through a subscription
 offer_book   answers the offers, as `allocation` shares them out among the jobs
 tracker      follows each launched task until it has an outcome
+pruning      removes old jobs
 review       tells waiting jobs what they wait for
 """
 

@@ -77,8 +77,22 @@ class Database:
         return {name: json.loads(value) for name, value in rows}
 
     def next_id(self, detached: bool) -> str:
-        last = self._value("SELECT max(number) FROM jobs WHERE detached = ?", detached) or 0
-        return f"{'job' if detached else 'run'}-{last + 1}"
+        kind = "job" if detached else "run"
+        return f"{kind}-{self._last_number(kind) + 1}"
+
+    def _last_number(self, kind: str) -> int:
+        stored = self._value("SELECT max(number) FROM jobs WHERE detached = ?", kind == "job")
+        removed = self._value("SELECT value FROM variables WHERE name = ?", f"last_{kind}")
+        return max(int(stored or 0), int(removed or 0))
+
+    def sizes(self) -> dict[str, int]:
+        """Returns the bytes of text that each job has, by its id."""
+        query = """
+            SELECT id, length(status) + length(summary) + ifnull(length(submission), 0)
+                + (SELECT total(length(record)) FROM tasks WHERE job = id)
+            FROM jobs LEFT JOIN submissions USING (serial)
+        """
+        return {job_id: int(size) for job_id, size in self._sql.execute(query)}
 
     def find(self, id_or_token: str) -> JobRow | None:
         query = f"SELECT {_COLUMNS} FROM jobs WHERE id = :name OR token = :name"
@@ -149,6 +163,20 @@ class Database:
                     self._sql.execute("DELETE FROM live_tasks WHERE id = ?", [task.id])
             for name, value in variables.items():
                 self._sql.execute("REPLACE INTO variables VALUES (?, ?)", (name, json.dumps(value)))
+
+    def remove(self, rows: Sequence[JobRow]) -> None:
+        """Removes jobs that have ended. Their ids are not given out again."""
+        with self._transaction(durable=True):
+            for kind in "job", "run":
+                last = f"last_{kind}", str(self._last_number(kind))
+                self._sql.execute("REPLACE INTO variables VALUES (?, ?)", last)
+            for row in rows:
+                self._sql.execute("DELETE FROM jobs WHERE serial = ?", [row.serial])
+                self._sql.execute("DELETE FROM submissions WHERE serial = ?", [row.serial])
+                self._sql.execute("DELETE FROM tasks WHERE job = ?", [row.id])
+        with suppress(sqlite3.OperationalError):  # without the space for this, pages are reused
+            self._sql.execute("VACUUM")
+            self._sql.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     @contextmanager
     def _transaction(self, durable: bool) -> Iterator[None]:

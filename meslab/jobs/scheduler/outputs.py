@@ -45,6 +45,10 @@ class OutputStore:
         with self._path(job_id, index, attempt).open("rb") as file:
             yield from iter(lambda: file.read(_CHUNK_SIZE), b"")
 
+    def files(self) -> list[tuple[str, Path]]:
+        """Returns each stored file, with the id of its job."""
+        return [(path.name.partition(".")[0], path) for path in self._folder.glob("*")]
+
     def _path(self, job_id: str, index: int, attempt: int) -> Path:
         return self._folder / f"{job_id}.{index}.{attempt}"
 

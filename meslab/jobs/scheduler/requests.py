@@ -13,6 +13,7 @@ from meslab.base.recordio import Json
 from meslab.base.waiting import poll
 from meslab.jobs.agents import ClusterAgents, candidates, explain_no_candidate
 from meslab.jobs.job import Job
+from meslab.jobs.scheduler import pruning
 from meslab.jobs.scheduler.database import JobRow
 from meslab.jobs.scheduler.framework import Framework
 from meslab.jobs.scheduler.loop import Loop
@@ -225,6 +226,30 @@ class Requests:
             if not repeat:
                 return
             time.sleep(_FOLDERS_INTERVAL)
+
+    def images(self) -> Replies:
+        """Yields the image that each unfinished job names, if any, by the job's id."""
+
+        def image_of(job_id: str) -> str | None:
+            found = self._table.database.submission(self._table.row(job_id).serial)
+            return found.request.get("image") if found else None
+
+        unfinished = self._loop.call(lambda: list(self._table.jobs))
+        yield {job_id: self._loop.call(partial(image_of, job_id)) for job_id in unfinished}
+
+    def old_jobs(self, min_age: float, kept_folders: list[str]) -> Replies:
+        """Yields the size of each job that may be removed, by its id."""
+
+        def find() -> Json:
+            has_settings = "settings" in self._table.variables
+            absence = self._framework.settings.max_client_absence if has_settings else 0
+            return pruning.old_jobs(self._table, self._outputs, min_age, absence, kept_folders)
+
+        yield self._loop.call(find)
+
+    def remove_jobs(self, jobs: list[str]) -> Replies:
+        self._loop.call(partial(pruning.remove_jobs, self._table, self._outputs, jobs))
+        yield from ()
 
     def add_notice(self, job: str, text: str) -> Replies:
         def add() -> None:

@@ -19,7 +19,7 @@ def old_node_images(engine: Engine, plan: Plan) -> dict[str, int]:
     bases |= {str(node.container.base_image) for node in plan.nodes if node.container}
     current = set(map(node_image_name, bases))
     used = {container["ImageID"] for container in engine.api.containers(all=True)}
-    found = {}
+    found: dict[str, int] = {}
     for image in images:
         names = set(image["RepoTags"] or [])
         is_ours = names and all(re.fullmatch(r"meslab-node:[0-9a-f]{16}", name) for name in names)

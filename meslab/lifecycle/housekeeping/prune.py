@@ -10,7 +10,6 @@ from meslab.base.recordio import Json
 from meslab.drivers.interface import Driver
 from meslab.drivers.optional import SingleEngine
 from meslab.jobs.folder_records import FolderRecords
-from meslab.jobs.folders import JobFolders
 from meslab.jobs.queue import JobQueue
 from meslab.jobs.scheduler.model import UNFINISHED_STATES
 from meslab.lifecycle.housekeeping.agents import AgentAccess, agents_of
@@ -87,7 +86,7 @@ class Pruning:
     def _find_jobs(self) -> None:
         if not (connection := self._queue.connection).exists():
             return
-        JobFolders(self._record.name, connection, self._driver.reporter).release_unused()
+        self._queue.folders().release_unused()
         # A job whose results are still on a host stays listed, with the notice that says so.
         folders = [record.name for record in FolderRecords(self._record.name).all()]
         [sizes] = connection.ask("old_jobs", min_age=self._min_age, kept_folders=folders)
