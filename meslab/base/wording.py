@@ -1,4 +1,4 @@
-"""Puts lists of names into messages."""
+"""Puts lists of names, counts and sizes into messages."""
 
 from collections.abc import Collection
 
@@ -14,3 +14,15 @@ def listed(names: Collection[str]) -> str:
 def named(noun: str, names: Collection[str]) -> str:
     """Returns a phrase such as `the job job-1` or `the jobs job-1, job-2`."""
     return f"{noun}{'s' * (len(names) > 1)} {listed(names)}"
+
+
+def size_text(size: int) -> str:
+    """Returns a number of bytes as in `3.4 MB`, in the decimal units of Docker's commands."""
+    from rich.filesize import decimal
+
+    return decimal(size)
+
+
+def counted(number: int, noun: str) -> str:
+    """Returns a number with its noun, as in `1 file` or `2,048 files`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"

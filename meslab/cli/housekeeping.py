@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from meslab.base.errors import DeclinedError
 from meslab.base.recordio import Json
-from meslab.base.sizes import counted, size_text
+from meslab.base.wording import counted, size_text
 from meslab.cli import options
 from meslab.cli.console import TerminalReporter, say, show, show_json, show_table
 

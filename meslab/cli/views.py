@@ -63,7 +63,8 @@ def _expiry(expires: str | None) -> str:
 def _gpu_mode(agent: dict[str, Any]) -> str:
     if not agent["resources"]["gpus"]:
         return "-"
-    slots = f"{agent['resources']['gpus']:g} slots of 1 {'card' if agent['cards'] else 'GPU'}"
+    kind = "card" if agent["cards"] else "GPU"
+    slots = f"{_amount(agent['resources']['gpus'])} slots of 1 {kind}"
     applies = {
         slots: agent["shared"],
         "no card": agent["gpu_mode"] != "counted" and not agent["cards"],
@@ -75,7 +76,12 @@ def _gpu_mode(agent: dict[str, Any]) -> str:
 
 
 def _used_of_total(agent: dict[str, Any], name: str) -> str:
-    return "/".join(str(agent[part][name]).removesuffix(".0") for part in ("used", "resources"))
+    return "/".join(_amount(agent[part][name]) for part in ("used", "resources"))
+
+
+def _amount(value: float | str) -> str:
+    """Returns a resource's value as text. Even `gpus` may be a set or ranges."""
+    return str(value).removesuffix(".0")
 
 
 def show_plan(plan: "Plan", as_json: bool) -> None:

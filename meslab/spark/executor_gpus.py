@@ -101,5 +101,5 @@ def _advice(
     fitting = all(size == each or size >= each == gpus for size in sizes)
     if not fitting or sum(sizes) < gpus:
         shape = f"--agents {math.ceil(gpus / each)} --gpus {each}"
-        steps.append(f"use agents of that size: `meslab down`, then `meslab up {shape}`")
+        steps.append(f"use agents of that size: `meslab up {shape}`")
     return f"{rule} For executors with gpus:{each} each, {', and '.join(steps)}."

@@ -9,7 +9,7 @@ from meslab.spec.flag_values import MARATHON_SECRET_FLAG, SECRET_JSON_FLAGS
 from meslab.spec.model import Spec
 
 # Every `up` applies these keys again, and they do not change the nodes.
-_REAPPLIED_KEYS = re.compile(r"(ec2\.(ttl|ssh_from)|images\.spark)\b")
+_REAPPLIED_KEYS = re.compile(r"(ec2\.(ttl|idle|ssh_from|tags|instance_profile)|images\.spark)\b")
 _SECRET_FLAGS = "|".join([*SECRET_JSON_FLAGS, MARATHON_SECRET_FLAG])
 _SECRET_KEYS = re.compile(rf"auth\[\d+]\.secret|.*flags\.({_SECRET_FLAGS})")
 

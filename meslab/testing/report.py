@@ -53,7 +53,9 @@ def _state(cluster: Cluster, older: Collection[str]) -> Iterator[str]:
         yield f"{node} is {fault} by an injected fault"
     for agent in status["agents"]:
         used, total = agent["used"], agent["resources"]
-        use = (f"{key} {used[key]:g}/{total[key]:g}" for key in ("gpus", "cpus", "mem"))
+        use = (
+            f"{key} {_amount(used[key])}/{_amount(total[key])}" for key in ("gpus", "cpus", "mem")
+        )
         reserved = f", reserved {json.dumps(agent['reserved'])}" if agent["reserved"] else ""
         yield f"{agent['name']} is {agent['state']}: {', '.join(use)}{reserved}"
     if status["master_state"] != "running":
@@ -98,3 +100,7 @@ def _logs(cluster: Cluster) -> Iterator[str]:
         yield f"==> {node.name} <=="
         lines = [line for line in log_tail(node, driver).splitlines() if not _POLLING.search(line)]
         yield from (line[:300] for line in lines[-_LOG_LINES:])
+
+
+def _amount(value: float | str) -> str:
+    return value if isinstance(value, str) else f"{value:g}"

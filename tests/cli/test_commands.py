@@ -28,6 +28,7 @@ def test_render_spec_fills_in_defaults_and_is_a_spec_itself():
     text = meslab_cli("render", "spec", "--attributes", "a:b", "--attributes", "c:d").stdout
     group = {"name": "agent", "count": 2, "gpus": 2, "gpu_mode": "counted", "resources": ""}
     extras = {"share": None, "discover": None, "devices": [], "modules": [], "cards": True}
+    extras["share_limits"] = False
     assert yaml.safe_load(text) == {
         **{"version": 1, "name": "default", "driver": "embedded", "masters": 1, "marathon": False},
         "agents": [group | {"gpu_devices": [], "attributes": "a:b;c:d", "flags": {}} | extras],

@@ -39,7 +39,8 @@ def here(request):
 
 
 def traces(prefix="with-"):
-    files = list(home.state_folder().rglob(f"*{prefix}*"))
+    walk = os.walk(home.state_folder())  # which, unlike rglob, outlasts a folder's removal
+    files = [name for _, folders, files in walk for name in folders + files if prefix in name]
     return files + [name for name in cluster_names() if name.startswith(prefix)]
 
 
@@ -57,6 +58,7 @@ def test_the_command_gets_its_own_cluster_and_all_of_stdin_and_stdout(here):
         "$0" -c 'import meslab; print(meslab.connect().name)'
         echo "$MESOS_MASTER_URL ${MARATHON_URL-none}" >&3
         sleep 600 & echo $! >"$OLDPWD/pid"
+        until [ "$(ps -o comm= -p $!)" = sleep ]; do :; done
         exit 7
     """
     line = shlex.join(

@@ -6,7 +6,7 @@ from meslab import InputError
 from meslab.drivers.engine.compose import service_of
 from meslab.plan.services import PUBLISHED_MARATHON
 from meslab.plan.web_guard import NAMES, NODES, guard_environment
-from meslab.spec.difference import differences, only_flags_changed
+from meslab.spec.difference import differences, why_not_in_place
 from meslab.spec.load import load_spec
 from tests.plan.test_services import nodes_of
 
@@ -55,4 +55,4 @@ def test_marathon_gets_its_guard_from_zookeepers_image(image, libraries):
 def test_a_new_entry_keeps_the_hosts():
     changes = differences(spec_of(), spec_of(allowed_hosts=["a.example"]))
     assert changes == ["allowed_hosts[0]: (not set) -> a.example"]
-    assert only_flags_changed(changes)
+    assert why_not_in_place(spec_of(), spec_of(allowed_hosts=["a.example"])) is None

@@ -3,7 +3,7 @@
 from meslab.apps.definition import Definition
 from meslab.apps.findings import Finding, Findings, Put, Remove, refusal
 from meslab.apps.rules.containers import is_docker
-from meslab.apps.rules.context import RECREATE_HINT, RuleContext
+from meslab.apps.rules.context import RuleContext
 from meslab.apps.rules.networks import mode_of
 from meslab.apps.rules.ports import fixed_host_ports
 from meslab.apps.rules.scheduling import constraints_of
@@ -14,7 +14,7 @@ from meslab.spec.values import Ranges
 _NOT_ATTRIBUTES = ("hostname", "@hostname", "@region", "@zone")
 _UNSUPPORTED = (
     "Agents lack this feature on an engine that is rootless or remaps users, {}and in a cluster "
-    f"that an earlier meslab started. To replace such a cluster, {RECREATE_HINT}."
+    "that an earlier meslab started. To replace such a cluster, run `meslab down` and `meslab up`."
 )
 
 
@@ -44,7 +44,7 @@ def host_ports(service: Definition, context: RuleContext) -> Findings:
     cause = (
         f"No agent offers the {'ports' if wanted[1:] else 'port'} {', '.join(map(str, wanted))}. "
         f'For an agent that does, put `agents: {{resources: "ports:{enough}"}}` in meslab.yaml, '
-        f"and {RECREATE_HINT}. Or let Marathon choose the port, as follows."
+        "and run `meslab up`. Or let Marathon choose the port, as follows."
     )
     if service.kind == "app" and mode_of(service) == "host":
         yield refusal(cause, Put(("requirePorts",), False))

@@ -8,8 +8,6 @@ from meslab.apps.unknown_keys import RESOURCES
 from meslab.plan.model import Plan
 from meslab.plan.services import MARATHON_DEFAULTS
 
-RECREATE_HINT = "run `meslab down`, then `meslab up`"
-
 
 class RuleContext:
     def __init__(self, definitions: Sequence[Definition], plan: Plan | None) -> None:

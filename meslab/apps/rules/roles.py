@@ -2,7 +2,7 @@
 
 from meslab.apps.definition import Definition
 from meslab.apps.findings import Finding, Findings, Put, Remove, key_path, repair
-from meslab.apps.rules.context import RECREATE_HINT, RuleContext
+from meslab.apps.rules.context import RuleContext
 from meslab.apps.rules.volumes import has_persistent_volume
 from meslab.plan.services import RESERVATION_FLAGS
 
@@ -64,5 +64,5 @@ def reservations(service: Definition, context: RuleContext) -> Findings:
             "refusal",
             service.find("container.volumes", "volumes")[0][0],
             "A persistent volume needs a Marathon with a role and a principal. To give Marathon "
-            f"both, put `marathon_flags: {{{flags}}}` in meslab.yaml, and {RECREATE_HINT}.",
+            f"both, put `marathon_flags: {{{flags}}}` in meslab.yaml, and run `meslab up`.",
         )

@@ -11,7 +11,7 @@ from meslab.state.hostnames import HOSTNAME_FIX
 from meslab.verify.result import CheckResult, short_list, worst_result
 
 _ISOLATOR = "gpu/nvidia"
-_THEN_RECREATE = "Then run `meslab down` and `meslab up`."
+_THEN_APPLY = "Then run `meslab up`."
 
 
 def cluster(facts: Facts) -> Verdict:
@@ -56,7 +56,7 @@ def _agent(flags: dict[str, str] | MeslabError) -> Verdict:
     fenced = _ISOLATOR in flags.get("isolation", "").split(",")
     if warnings:
         warning = max(warnings, key=lambda each: "gpus" in each)
-        fix = f"Correct --resources, or 'resources' in the spec. {_THEN_RECREATE}"
+        fix = f"Correct --resources, or 'resources' in the spec. {_THEN_APPLY}"
         detail = f"The agent has gpus:{gpus:g}, and {warning}" + "." * (warning[-1] != "?")
         return Verdict("fail" if "gpus" in warning and not gpus else "warn", detail, fix)
     if gpus and mode in ("nvidia", "virtual", "shared") and not fenced:
@@ -64,7 +64,7 @@ def _agent(flags: dict[str, str] | MeslabError) -> Verdict:
         return Verdict(
             "fail",
             f"The agent's --isolation lacks {_ISOLATOR}, so its GPUs are not fenced{loss}.",
-            f"Add {_ISOLATOR} to 'isolation' in the spec, or remove that flag. {_THEN_RECREATE}",
+            f"Add {_ISOLATOR} to 'isolation' in the spec, or remove that flag. {_THEN_APPLY}",
         )
     how = f", fenced by {_ISOLATOR}" if fenced else f", {mode}" if gpus else ""
     return Verdict("ok", f"The agent has gpus:{gpus:g}{how}.")
@@ -80,7 +80,7 @@ def master_view(facts: Facts) -> Verdict:
     detail = f"The master counts {count(total, 'GPU')} on {count(len(view.registered), 'agent')}."
     if not total:
         all_joined = len(view.registered) == len(view.status.agents)
-        fix = f"Give the agents GPUs with --gpus, or with 'gpus' in the spec. {_THEN_RECREATE}"
+        fix = f"Give the agents GPUs with --gpus, or with 'gpus' in the spec. {_THEN_APPLY}"
         return Verdict("warn", detail, fix if all_joined else "See `cluster`.")
     reserved = [each for each in resources if each.name == "gpus" and each.role not in (None, "*")]
     if amount(reserved, "gpus") == total:

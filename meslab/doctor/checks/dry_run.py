@@ -82,7 +82,7 @@ def spec(facts: Facts) -> Verdict:
         return of_error("fail", dry_run.spec_error)
     if dry_run.changes:
         detail = f"The cluster was started with another spec: {short_list(dry_run.changes)}."
-        return Verdict("warn", detail, "To apply this spec, run `meslab down`, then `meslab up`.")
+        return Verdict("warn", detail, "`meslab up` offers to apply this spec.")
     if not dry_run.plan:
         return Verdict("ok", "meslab's driver can give what the spec asks for.")
     agents = dry_run.plan.agents

@@ -12,7 +12,7 @@ from meslab.base.errors import DriverDownError, MeslabError
 from meslab.base.parallel import parallel_map
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
-from meslab.base.sizes import counted, size_text
+from meslab.base.wording import counted, size_text
 from meslab.drivers.engine.labels import Labels
 from meslab.drivers.engine.streams import execute
 from meslab.drivers.folder_copy import CopyError, FolderCopy

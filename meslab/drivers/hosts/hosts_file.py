@@ -7,7 +7,12 @@ from pathlib import Path
 from meslab.base import home
 from meslab.base.files import remove_folder
 from meslab.base.recordio import Json
-from meslab.base.versioned_json import DamagedFileError, reading_versioned, write_versioned
+from meslab.base.versioned_json import (
+    DamagedFileError,
+    NewerFormatError,
+    reading_versioned,
+    write_versioned,
+)
 from meslab.drivers.hosts.login import Login
 
 _FILE = "hosts.json"
@@ -69,8 +74,15 @@ class HostsFile:
 
 
 def recorded_clusters(driver: str) -> set[str]:
-    found = ((path.name, HostsFile(path.name).read()) for path in _root().glob("*/"))
-    return {name for name, record in found if record and record.driver == driver}
+    """Returns this driver's clusters, and those in a newer format, whose driver is not known."""
+
+    def belongs(name: str) -> bool:
+        try:
+            return bool((record := HostsFile(name).read()) and record.driver == driver)
+        except NewerFormatError:
+            return True
+
+    return set(filter(belongs, (path.name for path in _root().glob("*/"))))
 
 
 def _root() -> Path:

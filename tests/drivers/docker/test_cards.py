@@ -114,6 +114,19 @@ class TestWithTheRuntime:
         cluster.exec("agent-1", "rm /dev/shm/cuda.shm")  # as if MPS had ended
         assert verdict() == ("fail", "Each slot should have 3840 MB. A task has allocated 4320 MB.")
 
+    def test_a_second_cluster_takes_the_free_cards_and_stop_frees_the_rest(self, name):
+        first = meslab.up(marathon=False, name=name, agents=1, gpus=3)
+        with pytest.warns(meslab.MeslabWarning, match=f"only free cards.*{name}"):
+            second = meslab.up(marathon=False, name="second")
+        with second:
+            cards = [devices_of(each, "agent-1") for each in (first, second)]
+            assert cards == [["300", "302", "303"], ["301"]]
+            first.stop()
+            meslab.up(marathon=False, name="second", gpus=2, yes=True)
+            assert devices_of(second, "agent-1") == ["301", "302"]
+            with pytest.raises(meslab.MeslabError, match="second"):
+                meslab.up(name=name)
+
     def test_limits_without_mps_are_refused(self, driver_files, name):
         program = driver_files / "usr/bin/nvidia-cuda-mps-control"
         hidden = program.rename(program.with_name("hidden"))

@@ -83,6 +83,7 @@ def test_results_outlast_a_silent_host_and_stopped_nodes(cluster, hosts):
     with running("printf 1 >result"):
         with one.refusing(OUR_ADDRESS):
             [problem] = fetch_results(NAME, Reporter())
+            assert "give --yes" in meslab_cli("down", "--name", NAME, expect=1).stderr
         assert problem.startswith(f"The results for {os.getcwd()} are still on one: ")
         nodes = one.sh(f"docker stop -t0 $(docker ps -q {of_cluster})").split()
         eventually(lambda: fetch_results(NAME, Reporter()) == [])
@@ -92,3 +93,11 @@ def test_results_outlast_a_silent_host_and_stopped_nodes(cluster, hosts):
     meslab_cli("up", "--name", NAME)
     eventually(lambda: cluster.status() and not FolderRecords(NAME).all())
     assert (files(), copies(cluster)) == ({"result": "1"}, [])
+
+
+def test_down_first_fetches_what_a_running_job_has_written(cluster):
+    job = cluster.submit("printf 1 >result; echo written; sleep 600", workdir=".")
+    eventually(lambda: b"written" in b"".join(cluster.logs(job.id)))
+    assert files() == {}
+    assert f"the running job {job.id}" in meslab_cli("down", "--name", NAME).stderr
+    assert files() == {"result": "1"}
