@@ -29,6 +29,11 @@ _serial = itertools.count(1)
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items[:] = [
+        item
+        for item in items
+        if not (item.get_closest_marker("hosts") and item.get_closest_marker("not_on_hosts"))
+    ]
     for item in items:
         if "docker" in item.fixturenames:
             item.add_marker(ON_DOCKER)

@@ -69,6 +69,7 @@ def test_prune_shows_sizes_asks_and_keeps_what_unfinished_jobs_need(cluster, nam
     assert cluster.wait(cluster.submit("true").id).id == "job-5"
 
 
+@pytest.mark.not_on_hosts
 def test_a_persistent_volume_outlasts_its_sandbox_and_the_agent_recovers(cluster):
     framework = Framework(cluster, "GPU_RESOURCES", role="keep")
     volume = scalar("disk", 32) | {"role": "keep"}

@@ -64,6 +64,7 @@ def test_four_jobs_share_one_gpu_and_the_fifth_waits(cluster, driver):
     assert kinds == [("true", "false"), ("true", "true"), ("false", "false")]
 
 
+@pytest.mark.not_on_hosts
 def test_a_role_has_its_own_gpus_first_and_two_gpus_are_never_two_slots(cluster):
     with pytest.raises(meslab.InputError, match="Reserved for other roles: 2 GPUs"):
         cluster.run(["true"], gpus=2)
@@ -73,6 +74,7 @@ def test_a_role_has_its_own_gpus_first_and_two_gpus_are_never_two_slots(cluster)
     assert cluster.run(["true"], gpus=3, role="ml/vision").exit_code == 0
 
 
+@pytest.mark.not_on_hosts
 def test_each_task_is_told_its_own_item_of_a_set(cluster):
     run, items = holding(cluster, 2, "--resources", "fpgas:1", script="echo $MESLAB_FPGAS")
     assert sorted(items) == ["f0", "f1"]
@@ -98,6 +100,7 @@ def test_each_task_is_told_its_own_item_of_a_set(cluster):
         ({"role": "m l"}, "is not a role"),
     ],
 )
+@pytest.mark.not_on_hosts
 def test_what_could_never_run_is_refused_and_not_queued(cluster, options, message):
     before = cluster.jobs()
     with pytest.raises(meslab.InputError, match=message):
@@ -139,6 +142,7 @@ def test_a_detached_job_is_followed_and_killed_from_the_command_line(cluster):
     assert "no job 'job-999'" in meslab_cli("kill", "job-999", *name, expect=2).stderr
 
 
+@pytest.mark.not_on_hosts
 def test_verify_knows_shared_gpus(cluster):
     checks = {each["id"]: each["status"] for each in cluster.verify()["checks"]}
     assert "fail" not in checks.values()

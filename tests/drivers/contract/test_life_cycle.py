@@ -79,6 +79,7 @@ def test_exec_runs_in_the_node_with_the_users_streams(up, name):
     assert "agent-1 is not running" in meslab_cli(*words, expect=1).stderr
 
 
+@pytest.mark.not_on_hosts
 def test_verify_passes_and_then_fails_without_an_agent(up, name):
     [agent, _] = meslab_json(*up)["agents"]
     checks = {each["id"]: each for each in meslab_json("verify", "--name", name)["checks"]}
@@ -93,6 +94,7 @@ def test_verify_passes_and_then_fails_without_an_agent(up, name):
     )
 
 
+@pytest.mark.not_on_hosts
 def test_an_old_handle_does_not_reach_the_cluster_that_has_its_ports_now(on_driver, name):
     old = meslab.up(name=name, agents=1, **on_driver)
     url = old.master_url
@@ -133,6 +135,7 @@ def test_a_second_up_with_the_same_spec_does_nothing(up):
     assert meslab_json(*up, "--agents", 2) == first
 
 
+@pytest.mark.not_on_hosts
 def test_a_second_up_with_another_spec_shows_the_difference_and_changes_nothing(up, name):
     first = meslab_json(*up)
     for more in [], ["--dry-run"]:
@@ -140,6 +143,7 @@ def test_a_second_up_with_another_spec_shows_the_difference_and_changes_nothing(
     assert meslab_json("status", "--name", name) == first
 
 
+@pytest.mark.not_on_hosts
 def test_two_ups_of_one_name_at_once_give_one_cluster(up):
     first, second = spawn(*up, "--json"), spawn(*up, "--json")
     assert finish(first).stdout == finish(second).stdout
@@ -149,7 +153,7 @@ def test_two_ups_of_one_name_at_once_give_one_cluster(up):
     ("nodes", "while_down"),
     [
         (["agent-2"], "degraded"),
-        (["master"], "degraded"),
+        pytest.param(["master"], "degraded", marks=pytest.mark.not_on_hosts),
         (["master", "agent-1", "agent-2"], "stopped"),
     ],
 )
@@ -168,8 +172,18 @@ def test_a_second_up_restarts_what_died(up, name, nodes, while_down):
     ("spec", "node", "cause"),
     [
         ("agents: {flags: {gc_delay: soon}}", "agent-", "gc_delay"),
-        ("agents: {flags: {isolation: no/such}}", "agent-", "no/such"),
-        ("master_flags: {allocation_interval: soon}", "master", "allocation_interval"),
+        pytest.param(
+            "agents: {flags: {isolation: no/such}}",
+            "agent-",
+            "no/such",
+            marks=pytest.mark.not_on_hosts,
+        ),
+        pytest.param(
+            "master_flags: {allocation_interval: soon}",
+            "master",
+            "allocation_interval",
+            marks=pytest.mark.not_on_hosts,
+        ),
     ],
 )
 def test_a_daemon_that_dies_fails_up_with_its_log_and_leaves_only_logs(
@@ -186,6 +200,7 @@ def test_a_daemon_that_dies_fails_up_with_its_log_and_leaves_only_logs(
     assert any(cause in log.read_text() for log in logs.iterdir())
 
 
+@pytest.mark.not_on_hosts
 def test_retain_keeps_a_failed_cluster(up, name):
     Path("meslab.yaml").write_text("agents: {count: 1, flags: {gc_delay: soon}}")
     meslab_cli(*up, "--retain", expect=1)
@@ -206,6 +221,7 @@ def test_ls_and_down_work_without_the_state(up, name, home, damage):
     assert listed(name) == []
 
 
+@pytest.mark.not_on_hosts
 def test_a_with_block_removes_only_the_cluster_that_it_created(on_driver, name):
     with meslab.up(name=name, agents=1, **on_driver) as cluster:
         with meslab.connect(name), meslab.up(name=name, agents=1, **on_driver):

@@ -46,12 +46,14 @@ def test_a_task_is_placed_by_a_host_name_that_resolves(cluster, framework):
     assert meslab_cli("env", "--name", cluster.name).stderr == ""
 
 
+@pytest.mark.not_on_hosts
 def test_doctor_names_a_framework_that_keeps_its_offers(cluster, framework):
     found = doctor("--name", cluster.name)
     holder = f"'test' ({framework.scheduler.framework_id}) keeps offers of agent-1, agent-2."
     assert (holder in found["held-offers"], found["hostnames"][:2]) == (True, "ok")
 
 
+@pytest.mark.not_on_hosts
 def test_a_framework_that_answers_its_offers_does_not_count_as_keeping_them(
     cluster, framework, monkeypatch
 ):
@@ -65,6 +67,7 @@ def test_a_framework_that_answers_its_offers_does_not_count_as_keeping_them(
     assert offer_holders(Endpoint("master", cluster.master_url)) == []
 
 
+@pytest.mark.not_on_hosts
 def test_maintenance_of_one_agent_leaves_the_other(cluster):
     master, (down, other) = Endpoint("master", cluster.master_url), cluster.agents
     pid, hostname = (state(down.url)[key] for key in ("pid", "hostname"))

@@ -179,6 +179,7 @@ def test_a_task_killed_for_memory_is_told_about_mem(run):
 
 
 @pytest.mark.parametrize(("shells", "count"), [(1, 8), (8, 1)])
+@pytest.mark.not_on_hosts
 def test_eight_one_gpu_jobs_on_four_gpus_run_four_at_a_time(run, cluster, shells, count):
     script = f"echo $(date +%s%N; {UNTIL_RELEASED}; date +%s%N) $MESLAB_TASK_INDEX"
     release = f"/tmp/release-{secrets.token_hex(8)}"
@@ -201,6 +202,7 @@ def test_eight_one_gpu_jobs_on_four_gpus_run_four_at_a_time(run, cluster, shells
     assert max(sum(a <= start < b for a, b, _ in lines) for start, _, _ in lines) == 4
 
 
+@pytest.mark.not_on_hosts
 def test_tasks_side_by_side_do_not_tear_each_others_lines(run):
     script = "printf a$MESLAB_TASK_INDEX; sleep 0.3; echo b; exit $((MESLAB_TASK_INDEX * 5))"
     result = meslab_cli(*run, "--count", 3, "sh", "-c", script, expect=5)
@@ -208,6 +210,7 @@ def test_tasks_side_by_side_do_not_tear_each_others_lines(run):
     assert "Task 2 failed: The command exited with status 10" in result.stderr
 
 
+@pytest.mark.not_on_hosts
 def test_a_framework_that_hoards_offers_is_named_as_the_cause(run, cluster):
     hoarder = Framework(cluster)
     eventually(lambda: len(state(cluster.master_url)["frameworks"][0]["offers"]) == 2)
@@ -218,6 +221,7 @@ def test_a_framework_that_hoards_offers_is_named_as_the_cause(run, cluster):
     assert finish(process).stdout == "done\n"
 
 
+@pytest.mark.not_on_hosts
 def test_a_last_line_without_its_end_does_not_join_another_tasks(run):
     assert sorted(meslab_cli(*run, "--count", 2, "printf", "x").stdout.split()) == ["x", "x"]
 
@@ -226,6 +230,7 @@ def test_output_that_the_task_removed_is_not_passed_over_in_silence(cluster):
     assert "output is lost" in cluster.run("rm ./*; echo result").reason
 
 
+@pytest.mark.not_on_hosts
 def test_a_task_that_settles_for_less_than_its_share_is_told(run, cluster):
     hogs = spawn(*run, "--gpus", 1, "--mem", 1400, "--count", 2, "sleep", 600)
     eventually(lambda: len(running(cluster)) == 2)
@@ -235,6 +240,7 @@ def test_a_task_that_settles_for_less_than_its_share_is_told(run, cluster):
     finish(hogs, 143)
 
 
+@pytest.mark.not_on_hosts
 def test_what_no_agent_could_hold_is_refused_with_the_numbers(run):
     result = meslab_cli(*run, "--gpus", 3, "true", expect=2)
     assert "wants 3 GPUs; the most on one agent is 2" in result.stderr

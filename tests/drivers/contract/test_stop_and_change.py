@@ -166,6 +166,7 @@ def test_a_change_that_fails_is_undone(cluster, up):
     assert cluster.job(job).state == "running"
 
 
+@pytest.mark.not_on_hosts
 def test_down_says_what_it_ends_and_asks_only_on_a_terminal(cluster):
     running = started_on(cluster, "a")
     waiting = cluster.submit("true", gpus=1, constraints={"group": "a"}).id
