@@ -1,4 +1,4 @@
-"""The gathering on a real engine, and with the stand-in for NVIDIA's software."""
+"""The gathering on a real engine, and with NVIDIA's toolkit over a made-up driver."""
 
 import os
 
@@ -6,7 +6,8 @@ import pytest
 
 import meslab
 from tests.doctor.command import doctor
-from tests.drivers.docker.test_cards import driver_files, installed  # noqa: F401
+from tests.drivers.docker.test_cards import driver_files  # noqa: F401
+from tests.drivers.docker.toolkit.installation import HOOK, installed
 from tests.support.engine import client, made_for
 from tests.support.observe import eventually
 
@@ -32,12 +33,12 @@ def test_a_container_gets_the_cards_and_is_never_left_behind(driver_files, name,
         assert made_for(name) == []
 
         # The container waits for the test, so doctor has ended while it is still there.
-        hook, gate = tmp_path / "nvidia-container-runtime-hook", tmp_path / "gate"
+        hook, gate = tmp_path / "bin" / HOOK, tmp_path / "gate"
         wait = f"until [ -e {gate} ]; do /bin/sleep 0.05; done"
         hook.write_text(hook.read_text().replace("\n", f"\n{wait}\n", 1))
         try:
             found = doctor(
-                "--name", name, timeout=1, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+                "--name", name, timeout=1, env={"PATH": f"{hook.parent}:{os.environ['PATH']}"}
             )
             eventually(
                 lambda: client().api.containers(

@@ -164,6 +164,7 @@ def test_a_job_and_its_results_survive_a_dropped_connection(cluster, hosts):
     )
     run = spawn("run", "--name", NAME, "--workdir", ".", "sh", "-c", script)
     assert run.stdout.readline() == "before\n"
+    assert run.stderr.readline().startswith("Sending ")
     with hosts["one"].refusing(OUR_ADDRESS):
         assert "Tasks run on" in run.stderr.readline()
     eventually(lambda: answers(f"{cluster.master_url}/health"))

@@ -9,6 +9,7 @@ import pexpect
 import pytest
 
 import meslab
+from tests.drivers.docker.toolkit.installation import HOOK, toolkit_programs
 from tests.support.cards import CARDS, DEVICES, OPENABLE, TOOLKIT, build_driver
 from tests.support.cli import COMMAND, finish, meslab_cli, meslab_json, spawn
 from tests.support.hosts import PASSWORD
@@ -120,14 +121,17 @@ def with_cards(hosts, tmp_path):
     one, driver = hosts["one"], tmp_path / "driver"
     driver.mkdir()
     build_driver(driver)
-    shutil.copy(TOOLKIT / "hook.py", tmp_path)
-    files = subprocess.check_output(["tar", "-cC", tmp_path, "driver", "hook.py"])
+    parts = ["-C", tmp_path, "driver", "-C", toolkit_programs(), HOOK]
+    parts += ["-C", TOOLKIT, "container_cli.py", "cards.json"]
+    files = subprocess.check_output(["tar", "-c", *parts])
     one.sh("mkdir /opt/nvidia; tar -xC /opt/nvidia", input=files, text=False)
-    hook = "/usr/bin/nvidia-container-runtime-hook"
-    script = "#!/bin/sh\ncd /opt/nvidia; PATH=/usr/sbin:/usr/bin exec python3 hook.py $PWD/driver"
+    settings = 'root = "/opt/nvidia/driver", path = "/opt/nvidia/container_cli.py"'
+    one.sh("cat >/opt/nvidia/config.toml", input=f"nvidia-container-cli = {{{settings}}}")
+    hook = f"/usr/bin/{HOOK}"
+    script = f'#!/bin/sh\nexec /opt/nvidia/{HOOK} -config /opt/nvidia/config.toml "$@"'
     one.sh(f"cat >{hook}; chmod +x {hook}", input=script)
     nodes = "; ".join(f"mknod -m 666 /dev/{name} c 195 {minor}" for name, minor in DEVICES.items())
-    one.sh(f"cd /opt/nvidia/driver; cp --parents usr/bin/* usr/share/* /; {nodes}")
+    one.sh(f"cd /opt/nvidia/driver; cp --parents usr/bin/nvidia-smi /; {nodes}")
     yield one
     one.sh(f"rm -r /opt/nvidia {hook} /usr/bin/nvidia-smi /dev/nvidia*")
 
@@ -147,6 +151,8 @@ def test_cards_need_a_restart_of_the_engine_which_is_asked_for(with_cards, name)
     ]
     assert sorted(opened) == sorted([f"/dev/nvidia{card['minor']}"] for card in CARDS)
     assert json.loads(cluster.run(["/opt/meslab/bin/meslab-gpus"], gpus=3).stdout)["cuda"] == 3
+    with pytest.raises(meslab.InputError, match=f"has 0 free.*{name}"):
+        meslab.up(**options | {"name": "second"}, gpu_mode="nvidia")
     inventory = meslab_cli("render", "inventory", "--name", name).stdout
     with_cards.sh("rm /dev/nvidia300; sed -i s/550.54.14/570.86.10/ /usr/bin/nvidia-smi")
     said, _ = play(inventory, expect=2)
