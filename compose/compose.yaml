@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:6a80d052e45bd1d8
+    image: meslab-node:71d35946ad29e176
     pull_policy: never
     command:
     - master
@@ -41,7 +41,7 @@ services:
     ports:
     - 127.0.0.1:5050:5050
   agent-1:
-    image: meslab-node:6a80d052e45bd1d8
+    image: meslab-node:71d35946ad29e176
     pull_policy: never
     command:
     - agent
@@ -113,7 +113,7 @@ services:
     - 127.0.0.1:5051:5051
     - 127.0.0.1:31000-31099:31000-31099
   agent-2:
-    image: meslab-node:6a80d052e45bd1d8
+    image: meslab-node:71d35946ad29e176
     pull_policy: never
     command:
     - agent
@@ -185,7 +185,7 @@ services:
     - 127.0.0.1:5052:5052
     - 127.0.0.1:31100-31199:31100-31199
   zookeeper:
-    image: meslab-node:6a80d052e45bd1d8
+    image: meslab-node:71d35946ad29e176
     pull_policy: never
     command:
     - zookeeper
