@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-RESTART_HINT = "`meslab up`, with the options that started the cluster, restarts what died."
+RESTART_HINT = "`meslab up` resumes a stopped cluster, and restarts what died."
 RESUME_HINT = "`meslab up` resumes the cluster."
 
 

@@ -31,6 +31,8 @@ def ls(
         keys = "name", "driver", "state", "agents", "master_url"
         cells = [["-" if row[key] is None else str(row[key]) for key in keys] for row in rows]
         show_table(["NAME", "DRIVER", "STATE", "AGENTS", "MASTER"], cells)
+        if any(row["state"] == "stopped" for row in rows):
+            say("`meslab up --name NAME` resumes a stopped cluster.")
     else:
         say("There are no clusters. Run `meslab up` to start a cluster.")
 
