@@ -14,7 +14,7 @@ import meslab
 from tests.drivers.docker.toolkit.installation import generate_cdi_file, installed
 from tests.support.cards import CARDS, DEVICES, build_driver
 from tests.support.cli import meslab_cli, meslab_json
-from tests.support.engine import CHECKOUT, container, made_for
+from tests.support.engine import CHECKOUT, container, made_for, python_image
 from tests.support.observe import eventually
 from tests.support.tasks import launched
 
@@ -142,7 +142,7 @@ class TestWithTheRuntime:
         variables = {
             "PATH": f"{driver_files}/usr/bin:{os.environ['PATH']}",
             "LD_LIBRARY_PATH": f"{driver_files}/usr/lib/x86_64-linux-gnu",
-            "MESLAB_TEST_GPU_IMAGE": os.environ["MESLAB_BASE_IMAGE"],
+            "MESLAB_TEST_GPU_IMAGE": python_image("meslab-test/python"),
         }
         command = [sys.executable, "-m", "pytest", CHECKOUT / "tests/gpu", "-k", "not pytorch"]
         result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
