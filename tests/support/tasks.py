@@ -59,11 +59,11 @@ class Task:
 
 
 @contextmanager
-def launched(cluster, agent, fields, gpus=0, port=None, name="probe"):
+def launched(cluster, agent, fields, gpus=0, port=None, name="probe", mem=128):
     """`fields` are those of its TaskInfo. The task is killed when the block ends."""
     framework = Framework(cluster, "GPU_RESOURCES", name="My_Framework")
     scheduler = framework.scheduler
-    resources = [scalar("cpus", 0.1), scalar("mem", 128), *[scalar("gpus", gpus)] * bool(gpus)]
+    resources = [scalar("cpus", 0.1), scalar("mem", mem), *[scalar("gpus", gpus)] * bool(gpus)]
     if port:
         span = {"range": [{"begin": port, "end": port}]}
         resources.append({"name": "ports", "type": "RANGES", "ranges": span})

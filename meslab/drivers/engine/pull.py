@@ -66,8 +66,9 @@ def _login_for(name: str) -> tuple[Json, str]:
             return settings.resolve_authconfig(registry) or {}, ""
     except (DockerException, ValueError, LookupError, TypeError) as error:  # or it printed nonsense
         helper = f"docker-credential-{settings.get_credential_store(registry)}"
+        why = " ".join(str(error.__cause__ or error).split()).rstrip(".")
         return {}, (
-            f"The pull had no login, since {helper} failed: {error.__cause__ or error}. Repair it, "
+            f"The pull had no login, since {helper} failed: {why}. Repair it, "
             "or take it out of 'credsStore' or 'credHelpers' in ~/.docker/config.json. "
         )
 

@@ -141,10 +141,12 @@ class TestWithTheRuntime:
     def test_the_checks_for_real_cards_pass_on_made_up_ones(self, driver_files):
         variables = {
             "PATH": f"{driver_files}/usr/bin:{os.environ['PATH']}",
-            "LD_LIBRARY_PATH": f"{driver_files}/usr/lib/x86_64-linux-gnu",
             "MESLAB_TEST_GPU_IMAGE": python_image("meslab-test/python"),
         }
-        command = [sys.executable, "-m", "pytest", CHECKOUT / "tests/gpu", "-k", "not pytorch"]
+        # The embedded driver's tasks find libcuda as on a real host, through the loader's cache.
+        script = 'ldconfig -X -C "$PWD/cache" "$0"; mount --bind cache /etc/ld.so.cache; exec "$@"'
+        command = ["unshare", "-m", "sh", "-ec", script, driver_files / "usr/lib/x86_64-linux-gnu"]
+        command += [sys.executable, "-m", "pytest", CHECKOUT / "tests/gpu", "-k", "not pytorch"]
         result = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout
         rows = [line for line in result.stdout.splitlines() if line.startswith("| 2 x Tesla T4")]
