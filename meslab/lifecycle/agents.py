@@ -81,8 +81,8 @@ def _resizable(faults: Faults) -> Resizable:
     """Returns the cluster's driver. Raises InputError if it cannot add and remove agents."""
     if not isinstance(faults.driver, Resizable):
         raise InputError(
-            f"The {faults.driver.name} driver cannot add or remove agents in a running cluster.",
-            "Stop and start agents instead.",
+            f"The {faults.driver.name} driver cannot add or remove agents one at a time.",
+            "Change the number of agents in the spec, and run `meslab up`.",
         )
     return faults.driver
 

@@ -22,6 +22,8 @@ def seconds(amount):
 class Framework:
     def __init__(self, cluster, *capabilities, **more):
         self.cluster = cluster
+        self.refuse_seconds = 0
+        """For how long what a launch leaves of an offer is not offered again."""
         self._events = defaultdict(list)
         info = {"name": "test", "user": "root", "capabilities": [{"type": c} for c in capabilities]}
         master = Endpoint("master", cluster.master_url, login=cluster._record.plan.login)
@@ -32,7 +34,7 @@ class Framework:
         offer = self.event("OFFERS")["offers"][0]
         task = {"name": "probe", "task_id": TASK_ID, "agent_id": offer["agent_id"]}
         operations = [*before, operation(task | {"resources": RESOURCES})]
-        again = {"refuse_seconds": 0}
+        again = {"refuse_seconds": self.refuse_seconds}
         self.scheduler.call("ACCEPT", offer_ids=[offer["id"]], operations=operations, filters=again)
 
     def launch(self, command=None, **fields):

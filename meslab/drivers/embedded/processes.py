@@ -50,7 +50,8 @@ def kill_nodes(chosen: Callable[[Path], bool]) -> None:
                 remove_socket(path)
             return
         waited = time.monotonic() - started
-        for process in alive:
+        # The oldest first, or an agent could still report that its task has been killed.
+        for process in sorted(alive, key=_start_order):
             with suppress(psutil.Error):
                 sockets.update(_switchboard_sockets(process))
                 # A supervisor adopts the orphans of what is killed here, then exits by itself.
@@ -130,6 +131,12 @@ def _node_of(process: psutil.Process) -> Path | None:
         if folder := process.environ().get(NODE_VARIABLE):
             return Path(folder)
     return None
+
+
+def _start_order(process: psutil.Process) -> tuple[float, int]:
+    with suppress(psutil.Error):
+        return process.create_time(), process.pid
+    return 0, process.pid
 
 
 def _is_alive(process: psutil.Process) -> bool:

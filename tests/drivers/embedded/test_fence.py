@@ -66,9 +66,8 @@ def test_status_names_the_fence_and_verify_proves_it(user):
 
 
 def test_a_job_and_another_frameworks_task_never_get_the_same_card(user, framework):
-    report = user.home / "foreign"
+    report, framework.refuse_seconds = user.home / "foreign", 600
     framework.launch(**with_gpus(2, f"({OPENS}) > {report}; exec sleep 600"))
-    framework.scheduler.call("SUPPRESS")
     theirs = opened(report)
     run = user.spawn("run", "--gpus", 1, "sh", "-c", f"{OPENS} exec sleep 600")
     [ours] = run.stdout.readline().split()

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import signal
 import time
 import uuid
 from contextlib import closing, suppress
@@ -62,6 +63,9 @@ class Container:
             status = session.wait().get("exit_status")
         except (ConnectionError, http.client.HTTPException) as error:
             raise AgentAwayError from error
+        except TimeoutError:  # the agent misses a connection that closes during the launch
+            session.send(signal.SIGKILL)
+            raise
         finally:
             with suppress(RefusedError):
                 session.wait()
