@@ -96,6 +96,8 @@ def marathon(runs: int) -> Iterator[str]:
             _await(f"{url}/apps/app", "app", "tasksRunning")
             return ready - started, time.perf_counter() - ready
 
+    seconds(MESLAB, "up", *_OPTIONS)  # which gets the images
+    seconds(MESLAB, "down")
     tuned, stock = _compose_file(), _compose_file()
     service = stock["services"]["marathon"]
     for flag in _TUNED_MARATHON:
@@ -105,8 +107,9 @@ def marathon(runs: int) -> Iterator[str]:
         variables = stock["services"][name]["environment"]
         variables[key] = variables[key].replace(services._JVM, "")
     ours, theirs = medians(runs, lambda: measure(tuned), lambda: measure(stock))
-    yield Row("a cluster's start, until Marathon is subscribed", "stock").line(ours[0], theirs[0])
-    yield Row("from there to a first running app", "stock").line(ours[1], theirs[1])
+    work = "a cluster's start, until Marathon is subscribed"
+    yield Row(work, "stock", 0.5).line(ours[0], theirs[0])
+    yield Row("from there to a first running app", "stock", 0.08).line(ours[1], theirs[1])
 
 
 def _await(url: str, *keys: str) -> None:
