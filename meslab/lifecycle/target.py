@@ -37,7 +37,8 @@ class Target:
     @cached_property
     def spec(self) -> Spec:
         """The spec with its defaults filled in. Raises InputError if the driver cannot meet it."""
-        return fill_in(self.asked, self.capabilities)
+        earlier = self.existing.parsed_spec() if self.existing else None
+        return fill_in(self.asked, self.capabilities, earlier)
 
     def changes(self) -> list[str]:
         """Returns the differences between this spec and the existing cluster's."""

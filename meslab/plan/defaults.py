@@ -14,15 +14,18 @@ DEFAULT_AGENTS = 2
 DEFAULT_GPUS = 2
 
 
-def fill_in(spec: Spec, capabilities: Capabilities) -> Spec:
-    """Returns the spec with no `auto` left in it, and no None that the driver has a value for."""
+def fill_in(spec: Spec, capabilities: Capabilities, earlier: Spec | None = None) -> Spec:
+    """Returns the spec with no `auto` left in it, and no None that the driver has a value for.
+
+    Agents keep the hosts that they have in `earlier`, an existing cluster's filled-in spec.
+    """
     _check_driver(spec, capabilities)
     groups = [
         _fill_group(group, capabilities, alone=len(spec.agents) == 1 and not given.name)
         for given, group in zip(spec.agents, named_groups(spec), strict=True)
     ]
     if host_slots := capabilities.host_slots:
-        groups = placement.assign_hosts(groups, host_slots)
+        groups = placement.assign_hosts(groups, host_slots, earlier.agents if earlier else ())
     else:
         groups = placement.divide_cards(groups, capabilities.cards, holders=capabilities.holders)
     marathon = capabilities.marathon if spec.marathon is None else spec.marathon

@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from meslab.base.errors import InputError
 from meslab.plan.facts import HostSlot
 from meslab.spec.model import MAX_AGENTS, AgentGroup
+
+_Placements = dict[tuple[str | None, int], str]
+"""The host of each agent, by the name of its group and its index there."""
 
 
 def needs_exclusive_cards(group: AgentGroup) -> bool:
@@ -57,22 +61,56 @@ def candidate_hosts(group: AgentGroup, host_slots: Sequence[HostSlot]) -> list[H
     return [slot for slot in host_slots if slot.cards and wants_cards] or list(host_slots)
 
 
-def assign_hosts(groups: Sequence[AgentGroup], host_slots: Sequence[HostSlot]) -> list[AgentGroup]:
-    """Returns the groups with a host for each agent, and with `gpus` if all agents get the same."""
+def assign_hosts(
+    groups: Sequence[AgentGroup], host_slots: Sequence[HostSlot], earlier: Sequence[AgentGroup] = ()
+) -> list[AgentGroup]:
+    """Returns the groups with a host for each agent, and with `gpus` if all agents get the same.
+
+    The agents of `earlier`, an existing cluster's groups, stay on their hosts if they all fit.
+    """
+    if kept := _kept_hosts(groups, host_slots, earlier):
+        with suppress(InputError):
+            return _place(groups, host_slots, kept)
+    return _place(groups, host_slots, {})
+
+
+def _kept_hosts(
+    groups: Sequence[AgentGroup], host_slots: Sequence[HostSlot], earlier: Sequence[AgentGroup]
+) -> _Placements:
+    """Returns the present host of each agent whose host the spec leaves open."""
+    # A filled-in group with `share` lists a host once for each of its GPUs.
+    before = {g.name: list(dict.fromkeys(g.hosts)) if g.share else g.hosts for g in earlier}
+    return {
+        (group.name, index): host
+        for group in groups
+        if not group.hosts and not group.gpu_devices
+        for index, host in enumerate(before.get(group.name, [])[: group.count])
+        if any(slot.name == host and not slot.group for slot in candidate_hosts(group, host_slots))
+    }
+
+
+def _place(
+    groups: Sequence[AgentGroup], host_slots: Sequence[HostSlot], kept: _Placements
+) -> list[AgentGroup]:
+    needs = {group.name: _cards_needed(group) for group in groups}
     free = {slot.name: slot.cards for slot in host_slots}
-    load: Counter[str] = Counter()
+    load = Counter(kept.values())
+    for (group_name, _), host in kept.items():
+        free[host] -= needs[group_name]
     placed = {}
     # Groups that name their hosts are placed first, then those with the most GPUs.
     for group in sorted(groups, key=lambda each: (not each.hosts, -(each.gpus or 0))):
-        candidates, hosts = candidate_hosts(group, host_slots), []
+        candidates, hosts, need = candidate_hosts(group, host_slots), [], needs[group.name]
         in_turn = bool(group.hosts) or any(slot.group for slot in candidates)
         if group.gpu_devices and in_turn and len(set(candidates)) > 1:
             raise InputError(
                 f"gpu_devices picks the GPUs of one host, and {group.name!r} is on several.",
                 "Make a group for each host.",
             )
-        need = (1 if group.gpus is None else group.gpus) if needs_exclusive_cards(group) else 0
         for index in range(group.count or 0):
+            if (group.name, index) in kept:
+                hosts.append(kept[group.name, index])
+                continue
             if in_turn or group.gpu_devices:
                 name = candidates[0 if group.gpu_devices else index % len(candidates)].name
             else:
@@ -83,6 +121,11 @@ def assign_hosts(groups: Sequence[AgentGroup], host_slots: Sequence[HostSlot]) -
             hosts.append(name)
         placed[group.name] = group.model_copy(update={"hosts": hosts})
     return _with_common_gpus([placed[group.name] for group in groups], host_slots)
+
+
+def _cards_needed(group: AgentGroup) -> int:
+    """Returns the least number of cards that each of the group's agents must have to itself."""
+    return (1 if group.gpus is None else group.gpus) if needs_exclusive_cards(group) else 0
 
 
 def groups_on(slot: HostSlot, groups: Sequence[AgentGroup]) -> list[AgentGroup]:

@@ -21,7 +21,7 @@ from tests.plan.test_hosts import planned
 def changed(cards, old, new, new_cards=None):
     """Returns the plans before and after a change, on hosts with these numbers of cards."""
     old_spec, _, before = planned(cards, old)
-    spec, facts, _ = planned(new_cards or cards, new)
+    spec, facts, _ = planned(new_cards or cards, new, earlier=old_spec)
     earlier, taken = Earlier(old_spec, before), all_ports(before.nodes)
     daemons, blocks = earlier.ports_needed(spec)
     free = Ports(
@@ -67,11 +67,24 @@ def test_an_agent_gives_up_a_card_that_the_spec_names_for_another():
 
 
 def test_an_agent_that_moves_to_a_new_host_is_removed_and_added():
-    found = node_changes(*changed([0], {"agents": 2}, {"agents": 2}, new_cards=[0, 0]))
+    moved = {"agents": {"hosts": ["a", "b"]}}
+    found = node_changes(*changed([0], {"agents": 2}, moved, new_cards=[0, 0]))
     assert [(node.name, node.host) for node in (*found.removed, *found.added)] == [
         ("agent-2", "a"),
         ("agent-2", "b"),
     ]
+
+
+@pytest.mark.parametrize("cards", [[0, 0], [4, 4]])
+def test_an_added_agent_moves_no_other_to_another_host(cards):
+    found = node_changes(*changed(cards, groups({}), groups({"count": 2})))
+    assert list(map(names, vars(found).values())) == ["a-2", "", "marathon", ""]
+
+
+def test_agents_move_if_they_no_longer_fit_their_hosts():
+    three = {"agents": {"count": 2, "gpus": 3}}
+    _, after = changed([4], {"agents": {"count": 2, "gpus": 2}}, three, new_cards=[4, 4])
+    assert [node.host for node in after.agents] == ["a", "b"]
 
 
 def test_new_names_for_the_web_guard_restart_every_guarded_node():

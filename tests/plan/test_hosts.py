@@ -30,12 +30,12 @@ def facts_of(name, number, cards):
     return HostFacts(4, 8192, None, True, nvidia, cgroup_version=None, address=f"10.0.0.{number}")
 
 
-def planned(cards, spec=None, machine="x86_64", **options):
+def planned(cards, spec=None, machine="x86_64", earlier=None, **options):
     """`cards` are those of the hosts a, b and so on."""
     hosts = dict(zip("abcdef", cards, strict=False))
     spec = load_spec(spec, options | {"hosts": list(hosts)}, print)
     host_slots = [HostSlot(name, count) for name, count in hosts.items()]
-    spec = fill_in(spec, hosts_capabilities("ssh", spec, host_slots, machine, "No card."))
+    spec = fill_in(spec, hosts_capabilities("ssh", spec, host_slots, machine, "No card."), earlier)
     facts = {name: facts_of(name, n, count) for n, (name, count) in enumerate(hosts.items(), 1)}
     return spec, facts, build_plan(spec, facts, first_ports(spec), print)
 
