@@ -33,6 +33,7 @@ _NVIDIA_MAJOR = 195
 _VIRTUAL_DEVICES = "MESLAB_VIRTUAL_DEVICES"
 # On cgroup v1 Mesos allows every task tty0, tty1 and tun, and can allow only what the agent has.
 _V1_RULES = ["c 4:0 rwm", "c 4:1 rwm", "c 10:200 rwm"]
+_CONSOLE_RULE = "c 5:1 rwm"  # one more of those, which Docker allows unasked
 # For bridges and cgroup v2's device filters, for health checks that enter a container whose user is
 # not root, and for DOCKER tasks that lock memory. compose/scripts/docker lists them too.
 _CONTAINER_CAPABILITIES = ["NET_ADMIN", "SYS_PTRACE", "IPC_LOCK"]
@@ -61,7 +62,7 @@ def agent_container(
     rules = [f"c {_NVIDIA_MAJOR}:{minor} rwm" for minor in assigned.virtual_devices.values()]
     cap_add = ["SYS_ADMIN"]
     if host.privileged and host.cgroup_version != 2:
-        rules += _V1_RULES
+        rules += _V1_RULES + [_CONSOLE_RULE] * host.podman
     if host.privileged:
         cap_add += _CONTAINER_CAPABILITIES
     if host.podman:

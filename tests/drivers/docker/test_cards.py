@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import meslab
+from meslab.drivers.engine.connection import Engine, chosen_engine
 from tests.drivers.docker.toolkit.installation import generate_cdi_file, installed
 from tests.support.cards import CARDS, DEVICES, build_driver
 from tests.support.cli import meslab_cli, meslab_json
@@ -34,6 +35,8 @@ def driver_files(lab, tmp_path_factory):
     """A host with four cards and their driver, but no toolkit."""
     if os.path.exists("/dev/nvidiactl"):
         pytest.skip("this host has a real driver")
+    if Engine(chosen_engine()).is_podman:
+        pytest.skip("these tests register the toolkit with options that only dockerd has")
     out = tmp_path_factory.mktemp("driver")
     build_driver(out)
     (out / "dev").symlink_to("/dev")  # the toolkit looks for devices beside the driver's files
