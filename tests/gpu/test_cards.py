@@ -85,8 +85,10 @@ class TestFenced:
         assert_fenced(host, cards, report)
 
     def test_top_shows_the_memory_of_each_card(self, cards, cluster):
-        shown = {(row["uuid"], row["memory_total"]) for row in cluster.top()["gpus"]}
-        assert shown == {(card.uuid, card.memory) for card in cards}
+        meslab.wait_until(  # an earlier test's task may still be ending
+            lambda: {(row["uuid"], row["memory_total"]) for row in cluster.top()["gpus"]},
+            lambda shown: shown == {(card.uuid, card.memory) for card in cards},
+        )
 
     def test_PyTorch_trains(self, host, cluster):
         host.require_pytorch(cluster)

@@ -70,11 +70,11 @@ def python_image(tag):
 
 
 @contextmanager
-def registry(ip):
+def registry(ip, port=0):
     """Yields the address of a real one."""
     if not shutil.which("docker-registry"):
         unavailable("docker-registry is not installed")
-    with socket.create_server((ip, 0)) as probe:
+    with socket.create_server((ip, port)) as probe:
         address = f"{ip}:{probe.getsockname()[1]}"
     storage = {"filesystem": {"rootdirectory": "registry"}}
     Path("config").write_text(

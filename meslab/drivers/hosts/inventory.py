@@ -143,7 +143,8 @@ def _node(node: PlannedNode, project: str, image: str | None) -> Json:
     )
     if node.role in ("master", "agent"):
         first = {name: node.flags[name] for name in _FIRST_FLAGS if name in node.flags}
-        described["flags"], service["command"] = first | node.flags, [node.role]
+        described["flags"] = first | node.flags
+        service["command"] = [node.role, *filter(None, [node.hold])]
     if node.role == "agent":
         described["gpus_granted"] = len(
             re.findall(r"\d+", node.flags.get("nvidia_gpu_devices", ""))

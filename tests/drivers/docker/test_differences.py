@@ -30,7 +30,7 @@ def layer(image):
 @pytest.fixture
 def remote(lab):
     """Yields the name of an image in a registry that is empty so far."""
-    with registry("127.0.0.1") as address:
+    with registry("127.0.0.1", 5000) as address:  # which the lab's Podman trusts
         yield (name := f"{address}/app:1")
     if pull.find_image(Engine(chosen_engine()), name):
         client().images.remove(name, force=True)

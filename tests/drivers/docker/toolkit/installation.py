@@ -23,12 +23,15 @@ def configure(folder, driver, mode="auto"):
     """Writes the toolkit's settings, and returns a folder with its programs, which read them."""
     programs = folder / "bin"
     programs.mkdir()
+    # A newer engine has its runc beside it, and asks for what Debian's runc cannot do.
+    beside_engine = os.path.dirname(os.environ.get("MESLAB_LAB_ENGINE", ""))
+    runc = shutil.which("runc", path=beside_engine) or shutil.which("runc")
     (folder / "config.toml").write_text(f"""
         nvidia-container-cli = {{root = "{driver}", path = "{TOOLKIT}/container_cli.py"}}
         nvidia-ctk = {{path = "{programs}/nvidia-ctk"}}
         [nvidia-container-runtime]
         mode = "{mode}"
-        runtimes = ["{shutil.which("runc")}"]
+        runtimes = ["{runc}"]
         modes.cdi.spec-dirs = ["{folder}/cdi"]
     """)
     for real in toolkit_programs().iterdir():
