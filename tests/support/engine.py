@@ -18,6 +18,8 @@ from tests.support.observe import eventually, listens
 CHECKOUT = Path(__file__).parent.parent.parent
 NO_CARDS = {"embedded": "counted", "docker": "virtual", "ssh": "virtual"}
 """The GPU mode that gives the same cluster on a host with cards as on one without."""
+TRUSTED_PORT = 5000
+"""The port on loopback at which the lab's Podman takes a registry without TLS."""
 
 
 def unavailable(reason):

@@ -15,7 +15,7 @@ from meslab.drivers.engine.archives import archive_of
 from meslab.drivers.engine.build import build_image
 from meslab.drivers.engine.connection import Engine, chosen_engine
 from tests.support import images
-from tests.support.engine import client, container, made_for, registry, unavailable
+from tests.support.engine import TRUSTED_PORT, client, container, made_for, registry, unavailable
 
 pytestmark = pytest.mark.every_engine
 
@@ -30,7 +30,7 @@ def layer(image):
 @pytest.fixture
 def remote(lab):
     """Yields the name of an image in a registry that is empty so far."""
-    with registry("127.0.0.1", 5000) as address:  # which the lab's Podman trusts
+    with registry("127.0.0.1", TRUSTED_PORT) as address:
         yield (name := f"{address}/app:1")
     if pull.find_image(Engine(chosen_engine()), name):
         client().images.remove(name, force=True)

@@ -7,7 +7,7 @@ import pytest
 
 import meslab
 from tests.support.cli import finish, meslab_cli, meslab_json, spawn
-from tests.support.engine import build, client, registry, small_image
+from tests.support.engine import TRUSTED_PORT, build, client, registry, small_image
 from tests.support.framework import Framework
 from tests.support.recorded import DATA
 
@@ -90,7 +90,7 @@ def test_two_runs_may_load_one_image_at_once(cluster, tag):
 
 
 def test_a_missing_image_is_pulled(lab, cluster, image):
-    with registry("127.0.0.1") as address:
+    with registry("127.0.0.1", TRUSTED_PORT) as address:
         name = build(f"{address}/team/app:v1", f"FROM {image}\nRUN echo pulled > /word")
         client().images.push(name)
         client().images.remove(name)
