@@ -184,7 +184,7 @@ def test_what_is_sent_with_a_warning(definition, message):
 def test_a_cluster_that_lacks_something_says_how_to_get_it(definition, flag, message):
     refusal = check(definition, plan_of(without=[flag])).refusal
     assert message in refusal
-    assert "run `meslab up`" in refusal
+    assert refusal.endswith("`meslab up`.")
 
 
 def test_the_rules_follow_the_clusters_own_flags():

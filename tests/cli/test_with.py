@@ -40,8 +40,9 @@ def here(request):
 
 def traces(prefix="with-"):
     walk = os.walk(home.state_folder())  # which, unlike rglob, outlasts a folder's removal
-    files = [name for _, folders, files in walk for name in folders + files if prefix in name]
-    return files + [name for name in cluster_names() if name.startswith(prefix)]
+    paths = [Path(parent, name) for parent, folders, files in walk for name in folders + files]
+    found = [path for path in paths if prefix in path.name]
+    return found + [name for name in cluster_names() if name.startswith(prefix)]
 
 
 @pytest.fixture(autouse=True)
