@@ -6,7 +6,6 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from meslab.base.errors import RESTART_HINT, InputError, MeslabError, closest_match
-from meslab.base.reporter import Reporter
 from meslab.drivers.interface import Driver
 from meslab.jobs.agents import ClusterAgents, candidates, explain_no_candidate
 from meslab.jobs.job import Job
@@ -15,7 +14,7 @@ from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.values import format_value, parse_value
 
 
-def prepare_job(request: Request, plan: Plan, driver: Driver, reporter: Reporter) -> Job:
+def prepare_job(request: Request, plan: Plan, driver: Driver) -> Job:
     """Checks that the job can run, and loads its image. Returns the job with its agents named."""
     job = with_eligible_agents(request, plan)
     agents = [node for node in plan.agents if job.may_run_on(node.name)]
@@ -28,8 +27,6 @@ def prepare_job(request: Request, plan: Plan, driver: Driver, reporter: Reporter
         _check_agents(job, plan, driver)  # the scheduler does too, but only after the copying
     if request.image:
         driver.load_image(plan, request.image)
-        if job.gpus and any(node.cards and not node.fences_gpus for node in agents):
-            reporter.warn("a task with an image cannot use the GPUs where they are only counted")
     return job
 
 

@@ -49,7 +49,7 @@ def foreground_run(
             raise InputError("-i and -t are for one task.", "Leave out --count and --retries.")
         terminal = terminal_size(streams.stdin, streams.stdout) if streams.tty else None
     queue.connection.announce_deadline()
-    job = prepare_job(request, queue.plan, queue.driver, queue.reporter)
+    job = prepare_job(request, queue.plan, queue.driver)
     reads_stdin = bool(streams.stdin and not streams.tty)
     making = submission_for(
         request, job, queue.plan, queue.driver, reads_stdin=reads_stdin, terminal=terminal

@@ -54,7 +54,7 @@ class JobQueue:
         if as_job:
             job, settings = with_eligible_agents(request, self.plan), self.connection.settings()
         else:
-            job, settings = prepare_job(request, self.plan, self.driver, recorder), self.settings()
+            job, settings = prepare_job(request, self.plan, self.driver), self.settings()
         folders = self.folders()
         with ExitStack() as stack:
             if request.workdir or request.mounts:

@@ -40,7 +40,7 @@ def assert_fenced(host, cards, report):
 def from_another_framework(host, cluster, command):
     fields = {"command": {"value": f"echo report=$({command}); sleep 600"}}
     if image := host.image():
-        assert cluster.run(["true"], image=image).exit_code == 0  # which loads the image
+        assert cluster.run(["python3", "-V"], image=image).exit_code == 0  # which loads the image
         mesos = {"image": {"type": "DOCKER", "docker": {"name": image}}}
         fields["container"] = {"type": "MESOS", "mesos": mesos}
     with launched(cluster, cluster.agents[0], fields, gpus=1, mem=1024) as task:

@@ -200,6 +200,7 @@ class TestWithTheToolkit:
             ("/dev/nvidia1000", False, None, None, None),
         ]
 
+    @pytest.mark.filterwarnings("error:.*counted")
     def test_cuda_starts_in_the_tasks_of_a_counted_agent(self, way, name, image):
         group = {"gpu_mode": "counted", "gpu_devices": [1, 2]}
         cluster = meslab.up({"agents": group}, marathon=False, name=name)
