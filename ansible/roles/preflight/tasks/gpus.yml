@@ -31,4 +31,4 @@
     preflight_indices: "{{ range(preflight_uuids | length) | map('string') | list }}"
     preflight_absent: "{{ meslab_cards | map('string') | difference(preflight_uuids + preflight_indices) }}"
     preflight_versions: "{{ preflight_smi.stdout | regex_findall('<driver_version> *([0-9][0-9.]*)') }}"
-    preflight_driver: "{{ (preflight_versions + ['unknown']) | first }}"
+    preflight_driver: "{{ preflight_versions[0] | default('unknown') }}"
