@@ -151,7 +151,7 @@ def test_cards_need_a_restart_of_the_engine_which_is_asked_for(with_cards, name)
     ]
     assert sorted(opened) == sorted([f"/dev/nvidia{card['minor']}"] for card in CARDS)
     assert json.loads(cluster.run(["/opt/meslab/bin/meslab-gpus"], gpus=3).stdout)["cuda"] == 3
-    with pytest.raises(meslab.InputError, match=f"has 0 free.*{name}"):
+    with pytest.raises(meslab.InputError, match=f"{name}.* holds the cards 0, 1, 2, 3"):
         meslab.up(**options | {"name": "second"}, gpu_mode="nvidia").down()
     inventory = meslab_cli("render", "inventory", "--name", name).stdout
     with_cards.sh("rm /dev/nvidia300; sed -i s/550.54.14/570.86.10/ /usr/bin/nvidia-smi")
