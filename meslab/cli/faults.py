@@ -41,7 +41,9 @@ def act(
 @app.command()
 def add(
     group: Annotated[str | None, Option(help="The group to copy. Default: the first.")] = None,
-    gpus: Annotated[int | None, Option(help="The number of GPUs. Default: the group's.")] = None,
+    gpus: Annotated[
+        int | None, options.gpus_option("The number of GPUs. Default: the group's.")
+    ] = None,
     gpu_mode: options.GpuMode = None,
     resources: options.Resources = None,
     attributes: options.Attributes = None,

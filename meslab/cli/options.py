@@ -18,6 +18,22 @@ if TYPE_CHECKING:
     from meslab.api.cluster import Cluster
     from meslab.spec.model import Spec
 
+
+def gpu_count(text: str) -> int:
+    """Parses the value of --gpus. For a fraction, the error says how to share a GPU."""
+    with suppress(ValueError):
+        if (number := float(text)).is_integer() and number >= 0:
+            return int(number)
+    from meslab.spec.resource import sharing_hint
+
+    fix = sharing_hint(text) or "Give a whole number, 0 or more."
+    raise InputError(f"--gpus cannot be {text!r}.", fix)
+
+
+def gpus_option(help_text: str) -> Any:
+    return Option(help=help_text, parser=gpu_count, metavar="N")
+
+
 DEBUG_VARIABLE = "MESLAB_DEBUG"
 NODE_HELP = "The node's name. `master` means the leading master."
 JOB_HELP = "The job's id or number."
@@ -46,7 +62,7 @@ Driver = Annotated[
 Hosts = Annotated[list[str] | None, Option("--host", help="A host for ssh: [USER@]HOST[:PORT].")]
 Agents = Annotated[int | None, Option(help="How many agents. Default: 2, or 1 with real GPUs.")]
 Gpus = Annotated[
-    int | None, Option(help="GPUs on each agent. Default: 2, or its share of the real GPUs.")
+    int | None, gpus_option("GPUs on each agent. Default: 2, or its share of the real GPUs.")
 ]
 Share = Annotated[int | None, Option(help="Let this many jobs share each GPU.")]
 GpuMode = Annotated[str | None, Option(help="The kind of GPUs: auto, nvidia, virtual or counted.")]

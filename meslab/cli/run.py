@@ -28,7 +28,7 @@ _DEFAULT = "Default: the same share of the agent as the task has of its GPUs."
 _MAX_LISTED = 10
 
 
-Gpus = Annotated[int | None, Option(help="GPUs for the task. Default: none.")]
+Gpus = Annotated[int | None, options.gpus_option("GPUs for the task. Default: none.")]
 Cpus = Annotated[float | None, Option(help=f"CPUs for the task. {_DEFAULT}")]
 Mem = Annotated[str | None, Option(help=f"Memory, such as 512 (MB) or 4G. {_DEFAULT}")]
 Resources = Annotated[

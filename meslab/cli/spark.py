@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from meslab.base.errors import InputError
 from meslab.cli import options
 from meslab.cli.console import TerminalReporter, say
 
@@ -31,7 +30,8 @@ def spark_submit(
     given = parse(arguments)
     if "--debug" in given.meslab_options:
         os.environ[options.DEBUG_VARIABLE] = "1"
-    count = _gpu_count(given.meslab_options.get("--gpus", gpus))
+    gpus = given.meslab_options.get("--gpus", gpus)
+    count = None if gpus is None else options.gpu_count(gpus)
     cluster, name = given.meslab_options.get("--cluster", cluster), given.options.get("--name")
     if cluster is None and name in stored_names():  # other commands name the cluster with --name
         cluster = name
@@ -46,9 +46,3 @@ def spark_submit(
         reason = result.reason.replace("--mem", "--conf spark.driver.memoryOverhead=SIZE")
         say(reason, "Spark's driver failed", "red")
     raise typer.Exit(result.exit_code)
-
-
-def _gpu_count(text: str | None) -> int | None:
-    if text is not None and not text.isdecimal():
-        raise InputError(f"--gpus cannot be {text!r}.", "Give a whole number, 0 or more.")
-    return None if text is None else int(text)
