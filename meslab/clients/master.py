@@ -26,6 +26,8 @@ class RegisteredAgent:
     used: list[Resource]
     deactivated: bool = False
     """Whether an operator has drained or deactivated the agent, which is then not active."""
+    rejoined_after: float = 0.0
+    """The seconds from this master's first sight of the agent to its latest reregistration."""
 
 
 def registered_agents(master: Endpoint) -> dict[tuple[str, int], RegisteredAgent]:
@@ -75,4 +77,11 @@ def registered_agent(entry: Json) -> RegisteredAgent:
         for kind in ("total", "allocated")
     )
     address, deactivated = agent_address(info), entry.get("deactivated", False)
-    return RegisteredAgent(info["id"]["value"], address, entry["active"], total, used, deactivated)
+    first, latest = (
+        int(entry.get(f"{event}_time", {}).get("nanoseconds", 0)) / 1e9
+        for event in ("registered", "reregistered")
+    )
+    rejoined_after = max(latest - first, 0.0)
+    return RegisteredAgent(
+        info["id"]["value"], address, entry["active"], total, used, deactivated, rejoined_after
+    )

@@ -14,7 +14,7 @@ from meslab.drivers.registry import open_driver
 from meslab.lifecycle.cards import cards_lock, check_cards_free
 from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.model import Plan, PlannedNode
-from meslab.state.readiness import wait_until_recovered, wait_until_usable
+from meslab.state.readiness import wait_for_next_ping, wait_until_recovered, wait_until_usable
 from meslab.state.store import Record, Store
 
 
@@ -47,6 +47,8 @@ class Faults:
         else:
             self.driver.reconnect(spec, self.record.plan)
         self.wait_for_working_part(dead)
+        if rest := self.working_part(dead):
+            wait_for_next_ping(rest, dead, self.driver)
 
     def restart(self, node: PlannedNode) -> None:
         """Restarts a node's daemon. Only an agent has other processes, which are left running."""

@@ -91,11 +91,15 @@ def master_defaults(spec: Spec) -> dict[str, str]:
     return {"cluster": spec.name} | MASTER_DEFAULTS | pings
 
 
+def ping_pause(master: dict[str, str]) -> float:
+    """Returns the seconds between the pings of a master with these flags."""
+    return seconds(master.get("agent_ping_timeout", "")) or _STOCK_PING_PAUSE
+
+
 def ping_seconds(master: dict[str, str]) -> float:
     """Returns how long a master with these flags and its agents take to miss each other."""
-    pause = seconds(master.get("agent_ping_timeout", "")) or _STOCK_PING_PAUSE
     count = master.get("max_agent_ping_timeouts", "")
-    return pause * (int(count) if count.isdecimal() else _STOCK_PING_COUNT)
+    return ping_pause(master) * (int(count) if count.isdecimal() else _STOCK_PING_COUNT)
 
 
 def agent_defaults(host: HostFacts) -> dict[str, str]:

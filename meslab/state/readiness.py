@@ -13,7 +13,7 @@ from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
 from meslab.clients.master import RegisteredAgent, is_subscribed, registered_agents
 from meslab.drivers.interface import Driver
-from meslab.plan.flags import ping_seconds
+from meslab.plan.flags import ping_pause, ping_seconds
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.resource import first_difference
 
@@ -21,6 +21,7 @@ _MAX_WAIT = 60.0  # seconds in which no further node becomes ready
 _MARATHON_MAX_WAIT = 300.0  # Marathon may run under emulation
 _MAX_RESTARTS = 2
 _LONG_REJOIN = 15.0
+_LONG_PING_PAUSE, _PING_MARGIN = 5.0, 0.2
 _MAX_RECOVERY = 120.0
 _POLL, _SLOW_POLL = 0.01, 0.1
 _EXCERPT_LINES = 8
@@ -93,6 +94,28 @@ class _CrashLoops:
         # An older node may still have to exit over a ZooKeeper that was away.
         if count >= self._limits.setdefault(node.name, count + 2 * _MAX_RESTARTS):
             raise _failure(f"{node.name} dies each time that it starts.", node, self._driver)
+
+
+def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Driver) -> None:
+    """Waits until agents that were dead, and are usable again, have answered the master's ping.
+
+    The master goes on counting an agent's missed pings when it reregisters. So it may still give
+    up on that agent, and on its new tasks, when the next ping is due.
+    """
+    agents = [node for node in plan.agents if node in started]
+    if not agents or all(node in started for node in plan.masters):
+        return
+    names = [node.name for node in plan.nodes]
+    with closing(Leader(plan, names, driver.url)) as master:
+        registered = registered_agents(master)
+    pause = ping_pause(plan.master.flags)
+    shortest_risky_absence = ping_seconds(plan.master.flags) - pause
+    entries = (registered.get(node.address) for node in agents)
+    if any(not entry or entry.rejoined_after > shortest_risky_absence for entry in entries):
+        if pause > _LONG_PING_PAUSE:
+            driver.reporter.note(f"Waiting {pause:g} s for the master's next health check.")
+        time.sleep(pause + _PING_MARGIN)
+        wait_until_usable(plan, started, driver, driver.reporter)
 
 
 def wait_until_recovered(agent: PlannedNode, driver: Driver) -> None:

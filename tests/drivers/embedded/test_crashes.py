@@ -213,3 +213,17 @@ def test_detached_jobs_outlast_an_outage_of_the_master(start):
     Path("go").touch()  # the first task ends while there is no master to tell
     start(agents=1, gpus=1, quick_faults=True)
     wait_for("finished", "killed", "finished", "finished")
+
+
+@pytest.mark.parametrize("command", [["up"], ["node", "start", "agent-1"]])
+def test_an_agent_that_returns_in_its_last_missed_ping_keeps_a_new_task(start, name, command):
+    pause = 3
+    pings = {"agent_ping_timeout": f"{pause}secs", "max_agent_ping_timeouts": "2"}
+    cluster = start({"master_flags": pings}, agents=1)
+    [agent] = state(cluster.master_url)["slaves"]
+    cluster.agents[0].kill()
+    # The master pings from the registration on, so by then the agent has missed two pings.
+    time.sleep(max(agent["registered_time"] + 2 * pause + 0.1 - time.time(), 0))
+    meslab_cli(*command, "--name", name)
+    result = cluster.run(["sleep", str(pause)])
+    assert (result.exit_code, result.reason) == (0, None)
