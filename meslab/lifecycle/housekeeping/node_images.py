@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from docker.errors import APIError
 
+from meslab.base.recordio import Json
 from meslab.drivers.engine.connection import Engine
 from meslab.drivers.engine.node_image import node_image_name
 from meslab.plan.model import Plan
@@ -14,17 +15,17 @@ from meslab.plan.model import Plan
 def old_node_images(engine: Engine, plan: Plan) -> dict[str, int]:
     """Returns, by name, the bytes that each old node image without a container adds to its base."""
     images = engine.api.images()
-    tags = {tag for image in images for tag in image["RepoTags"] or []}
+    tags = {tag for image in images for tag in _spellings(image["RepoTags"])}
     bases = tags | {tag.removesuffix(":latest") for tag in tags}
     bases |= {str(node.container.base_image) for node in plan.nodes if node.container}
     current = set(map(node_image_name, bases))
     used = {container["ImageID"] for container in engine.api.containers(all=True)}
     found: dict[str, int] = {}
     for image in images:
-        names = set(image["RepoTags"] or [])
+        names = set(map(_short_name, image["RepoTags"] or []))
         is_ours = names and all(re.fullmatch(r"meslab-node:[0-9a-f]{16}", name) for name in names)
         if is_ours and image["Id"] not in used and not names & current:
-            found |= dict.fromkeys(names, 0) | {min(names): _own_size(engine, image["Id"])}
+            found |= dict.fromkeys(names, 0) | {min(names): _own_size(engine, image)}
     return found
 
 
@@ -34,10 +35,20 @@ def remove_node_images(engine: Engine, names: Collection[str]) -> None:
             engine.api.remove_image(name)
 
 
-def _own_size(engine: Engine, image_id: str) -> int:
+def _short_name(name: str) -> str:
+    """Returns an image's name as Docker lists it. Podman lists the default registry too."""
+    return name.removeprefix("docker.io/library/").removeprefix("docker.io/")
+
+
+def _spellings(names: list[str] | None) -> set[str]:
+    return {spelling for name in names or [] for spelling in (name, _short_name(name))}
+
+
+def _own_size(engine: Engine, image: Json) -> int:
+    """Returns the bytes of the image's steps since the last one that is another named image."""
     size = 0
-    for step in engine.api.history(image_id):  # the newest first
-        if step["Tags"] and step["Id"] != image_id:
+    for step in engine.api.history(image["Id"]):  # the newest first
+        if set(step["Tags"] or []) - set(image["RepoTags"]):
             break
         size += step["Size"]
     return size

@@ -127,6 +127,7 @@ def test_images_are_listed_and_only_unneeded_ones_are_removed(cluster, name, dri
 
 
 @pytest.mark.docker
+@pytest.mark.every_engine
 def test_image_rm_respects_a_docker_task_and_clears_the_agents_engine(docker, image):
     with meslab.up(name="image-rm", driver="docker", agents=1, marathon=False) as cluster:
         cluster.load_image(image)

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from meslab.drivers.engine.connection import Engine, chosen_engine
 from tests.support.cli import finish, meslab_cli, meslab_json, spawn
 from tests.support.engine import CHECKOUT, NO_CARDS, unavailable
 from tests.support.hosts import HOSTS, firewall_finding
@@ -52,6 +53,8 @@ def test_a_cluster_and_its_jobs_survive(installed, driver, name, request):
     def agent_ids():
         return [agent["id"] for agent in state(url)["slaves"]]
 
+    if driver == "docker" and Engine(chosen_engine()).is_podman:
+        pytest.skip(f"the release {RELEASED} cannot start a cluster on Podman")
     shape = "--agents", 1, "--gpus", 2, "--gpu-mode", NO_CARDS[driver], "--no-marathon"
     hosts = [f"--host={host}" for host in HOSTS] if driver == "ssh" else []
     cli("up", "--driver", driver, *shape, *hosts)
