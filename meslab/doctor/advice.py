@@ -19,14 +19,14 @@ _SUBJECTS = {
 
 
 def with_findings(error: MeslabError, spec: Spec) -> MeslabError:
-    """Returns the error with findings added. Takes a second at most, and starts no container."""
+    """Returns the error with findings added. Starts no container, and has doctor's timeouts."""
     if spec.has_remote_hosts:  # the nodes do not run on this machine
         return error
     try:
-        from meslab.doctor.gather.all_facts import MAX_WAIT, gather_local
+        from meslab.doctor.gather.all_facts import gather_local, local_max_wait
         from meslab.doctor.report import findings
 
-        return amended(error, findings(gather_local(spec, MAX_WAIT)))
+        return amended(error, findings(gather_local(spec, local_max_wait(spec))))
     except Exception:
         return error
 

@@ -12,7 +12,7 @@ from meslab.clients.offer_holders import HOLD_SECONDS, OfferHolder
 from meslab.doctor.facts import ClusterView, Facts
 from meslab.doctor.gather.cluster import read_cluster, read_offer_holders
 from meslab.doctor.gather.dry_run import dry_run
-from meslab.doctor.gather.host import NvidiaSmi, read_engine, read_lima, read_machine
+from meslab.doctor.gather.host import NvidiaSmi, read_engine, read_lima, read_machine, uses_podman
 from meslab.doctor.gather.timed_call import TimedCall, as_meslab_error
 from meslab.doctor.gather.worker import WorkerProcess
 from meslab.drivers.interface import Driver
@@ -25,7 +25,9 @@ from meslab.state.store import Record, Store
 
 T = TypeVar("T")
 
-MAX_WAIT = 1.0
+_MAX_WAIT = 1.0
+_PODMAN_MAX_WAIT = 10.0  # Podman runs its host's package manager for each `info` and `version`
+_PING_MAX_WAIT = 0.3
 _REMOTE_MAX_WAIT = 20.0
 _LIMA_MARGIN = 0.1  # the time to kill a hanging limactl
 
@@ -40,12 +42,15 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     except (MeslabError, OSError, ValueError, ImportError) as error:
         state_error = as_meslab_error(error)
     remote = spec.driver in REMOTE_DRIVERS
-    seconds = max_wait or (_REMOTE_MAX_WAIT if remote else MAX_WAIT)
+    seconds = max_wait or (_REMOTE_MAX_WAIT if remote else local_max_wait(spec))
     worker.wait_until_loaded()
     call = partial(worker.call, partial(dry_run, spec, record), seconds)
     planning = TimedCall("The driver", call, seconds)
     aws = TimedCall("AWS", partial(_read_aws, spec), seconds) if spec.driver == "ec2" else None
-    cluster = _ask_cluster(record, driver, max_wait) if record and driver else None
+    cluster = None
+    if record and driver:
+        needs_longer = record.driver in REMOTE_DRIVERS and not max_wait
+        cluster = _ask_cluster(record, driver, _REMOTE_MAX_WAIT if needs_longer else seconds)
     firewalls = None
     if record and isinstance(driver, RemoteHosts):
         firewalls = TimedCall("A host's firewall", partial(driver.firewalls, record.plan), seconds)
@@ -65,6 +70,14 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     )
 
 
+def local_max_wait(spec: Spec) -> float:
+    """Returns the default timeout of a query to this machine or its engine."""
+    if spec.driver not in ("auto", "docker"):
+        return _MAX_WAIT
+    ping = TimedCall("The Docker engine", partial(uses_podman, spec.name), _PING_MAX_WAIT)
+    return _PODMAN_MAX_WAIT if ping.answer() is True else _MAX_WAIT
+
+
 def gather_local(spec: Spec, seconds: float) -> Facts:
     """Returns the facts of this machine, its engine and Lima. Starts no container."""
     may_use_engine = spec.driver in ("auto", "docker")
@@ -73,7 +86,7 @@ def gather_local(spec: Spec, seconds: float) -> Facts:
     get_lima = partial(read_lima, spec, seconds)
     program = NvidiaSmi()
     try:
-        machine = TimedCall("This machine's file system", read_machine, max(seconds, MAX_WAIT))
+        machine = TimedCall("This machine's file system", read_machine, max(seconds, _MAX_WAIT))
         smi = TimedCall("nvidia-smi", program.read, seconds)
         engine = TimedCall("The Docker engine", get_engine, seconds) if may_use_engine else None
         lima = TimedCall("Lima", get_lima, seconds + _LIMA_MARGIN) if may_use_lima else None
@@ -92,8 +105,7 @@ def _effective_spec(spec: Spec, record: Record) -> Spec:
     return spec.with_unset_keys_from(started).model_copy(update={"driver": record.driver})
 
 
-def _ask_cluster(record: Record, driver: Driver, max_wait: float | None) -> TimedCall[ClusterView]:
-    seconds = max_wait or (_REMOTE_MAX_WAIT if record.driver in REMOTE_DRIVERS else MAX_WAIT)
+def _ask_cluster(record: Record, driver: Driver, seconds: float) -> TimedCall[ClusterView]:
     # Agents get half the time, so that a hanging agent does not hide the master's answer.
     read = partial(read_cluster, record, driver, seconds_for_agents=seconds / 2)
     return TimedCall(f"The cluster {record.name!r}", read, seconds)

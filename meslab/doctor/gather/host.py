@@ -15,7 +15,7 @@ from meslab.base.errors import DriverDownError, MeslabError
 from meslab.base.files import nearest_folder
 from meslab.doctor.facts import EngineAbsentError, EngineInfo, Lima, Machine, Smi
 from meslab.drivers.engine.capabilities import engine_capabilities, grants_root
-from meslab.drivers.engine.connection import Engine, chosen_engine
+from meslab.drivers.engine.connection import Engine, chosen_engine, is_local_podman
 from meslab.drivers.engine.engine_file import EngineFile
 from meslab.drivers.engine.gpu_detection import DetectedGpus
 from meslab.drivers.optional import VirtualMachine
@@ -41,6 +41,10 @@ def read_machine(root: Path = Path("/")) -> Machine:
         kernel_driver=_kernel_driver(root),
         programs=frozenset(filter(shutil.which, ("dockerd", *_TOOLKIT))),
     )
+
+
+def uses_podman(cluster: str) -> bool:
+    return is_local_podman(EngineFile(cluster).read() or chosen_engine())
 
 
 def read_engine(cluster: str) -> EngineInfo:

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import docker
 import requests
+from docker.constants import MINIMUM_DOCKER_API_VERSION
 from docker.context import ContextAPI
 from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
@@ -41,6 +42,17 @@ def chosen_engine() -> dict[str, str]:
         for path in filter(_listens, products.existing_sockets()):
             return {"DOCKER_HOST": f"unix://{path}"}
     return {"DOCKER_CONTEXT": name}
+
+
+def is_local_podman(variables: Mapping[str, str]) -> bool:
+    """Returns whether Podman answers at a socket on this machine. Only its ping is quick."""
+    address = variables.get("DOCKER_HOST") or _address_of(variables["DOCKER_CONTEXT"])
+    if "unix:" not in address:
+        return False
+    # With a version given, docker-py does not ask for one.
+    with docker.APIClient(address, version=MINIMUM_DOCKER_API_VERSION) as api:
+        reply = api.get(f"{api.base_url}/_ping", timeout=_CONNECT_TIMEOUT)
+    return "Libpod-Api-Version" in reply.headers
 
 
 class Engine:

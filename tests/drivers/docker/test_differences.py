@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import tarfile
 from pathlib import Path
@@ -13,8 +14,9 @@ from meslab.base.reporter import Reporter
 from meslab.drivers.engine import export, pull
 from meslab.drivers.engine.archives import archive_of
 from meslab.drivers.engine.build import build_image
-from meslab.drivers.engine.connection import Engine, chosen_engine
+from meslab.drivers.engine.connection import Engine, chosen_engine, is_local_podman
 from tests.support import images
+from tests.support.cli import meslab_cli
 from tests.support.engine import TRUSTED_PORT, client, container, made_for, registry, unavailable
 
 pytestmark = pytest.mark.every_engine
@@ -131,3 +133,11 @@ def test_an_image_that_is_exported_without_its_layers_runs(cluster, layer, monke
         assert set(made_for(cluster.name)) <= set(before)
     finally:
         client().images.remove(name)
+
+
+def test_doctor_gives_the_engine_the_time_that_it_needs(lab):
+    is_podman = Engine(chosen_engine()).is_podman
+    assert is_local_podman(chosen_engine()) == is_podman
+    if is_podman:  # whose answers take over a second together
+        report = meslab_cli("doctor", "--driver", "docker").stdout
+        assert re.search(r"^engine +ok +Podman 5", report, re.M)
