@@ -126,6 +126,11 @@ def test_images_are_listed_and_only_unneeded_ones_are_removed(cluster, name, dri
     assert cluster.run(["cat", "/word"], image=app).stdout == "second\n"  # from the user's engine
 
 
+def engine_tags():
+    tags = (tag for each in client().images.list() for tag in each.tags)
+    return {tag.removeprefix("docker.io/library/") for tag in tags}  # which Podman adds
+
+
 @pytest.mark.docker
 @pytest.mark.every_engine
 def test_image_rm_respects_a_docker_task_and_clears_the_agents_engine(docker, image):
@@ -145,12 +150,10 @@ def test_image_rm_respects_a_docker_task_and_clears_the_agents_engine(docker, im
         try:
             names = cluster.prune(dry_run=True)["node_images"]["names"]
             assert (old in names, used in names) == (True, False)
-            before = {tag for each in client().images.list() for tag in each.tags}
+            before = engine_tags()
             freed = cluster.prune()["node_images"]["names"]
-            assert {tag for each in client().images.list() for tag in each.tags} >= before - {
-                *freed
-            }
-            assert not client().images.list(old)
+            assert engine_tags() >= before - {*freed}
+            assert old in before - engine_tags()
         finally:
             user.remove()
             client().images.remove(used)
