@@ -27,7 +27,7 @@ class RegisteredAgent:
     deactivated: bool = False
     """Whether an operator has drained or deactivated the agent, which is then not active."""
     rejoined_after: float = 0.0
-    """The seconds from this master's first sight of the agent to its latest reregistration."""
+    """The seconds from the agent's registration to its latest reregistration, or 0 without one."""
 
 
 def registered_agents(master: Endpoint) -> dict[tuple[str, int], RegisteredAgent]:

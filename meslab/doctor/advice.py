@@ -19,7 +19,10 @@ _SUBJECTS = {
 
 
 def with_findings(error: MeslabError, spec: Spec) -> MeslabError:
-    """Returns the error with findings added. Starts no container, and has doctor's timeouts."""
+    """Returns the error with findings added.
+
+    It waits no longer for an answer than `doctor` does by default, and starts no container.
+    """
     if spec.has_remote_hosts:  # the nodes do not run on this machine
         return error
     try:

@@ -109,6 +109,8 @@ def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Drive
     with closing(Leader(plan, names, driver.url)) as master:
         registered = registered_agents(master)
     pause = ping_pause(plan.master.flags)
+    # Only an agent that was away this long can be on its last ping. The master does not say how
+    # long it was away, but that is at most `rejoined_after`.
     shortest_risky_absence = ping_seconds(plan.master.flags) - pause
     entries = (registered.get(node.address) for node in agents)
     if any(not entry or entry.rejoined_after > shortest_risky_absence for entry in entries):

@@ -1,4 +1,4 @@
-"""Amounts of GPUs that are not whole numbers."""
+"""GPUs given as something other than a whole number: a set, a range or a fraction."""
 
 import pytest
 

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 _MAX_WAIT = 1.0
 _PODMAN_MAX_WAIT = 10.0  # Podman runs its host's package manager for each `info` and `version`
-_PING_MAX_WAIT = 0.3
+_ENGINE_PING_MAX_WAIT = 0.3
 _REMOTE_MAX_WAIT = 20.0
 _LIMA_MARGIN = 0.1  # the time to kill a hanging limactl
 
@@ -49,8 +49,8 @@ def gather(spec: Spec, worker: WorkerProcess, max_wait: float | None = None) -> 
     aws = TimedCall("AWS", partial(_read_aws, spec), seconds) if spec.driver == "ec2" else None
     cluster = None
     if record and driver:
-        needs_longer = record.driver in REMOTE_DRIVERS and not max_wait
-        cluster = _ask_cluster(record, driver, _REMOTE_MAX_WAIT if needs_longer else seconds)
+        default_wait = _REMOTE_MAX_WAIT if record.driver in REMOTE_DRIVERS else seconds
+        cluster = _ask_cluster(record, driver, max_wait or default_wait)
     firewalls = None
     if record and isinstance(driver, RemoteHosts):
         firewalls = TimedCall("A host's firewall", partial(driver.firewalls, record.plan), seconds)
@@ -74,7 +74,7 @@ def local_max_wait(spec: Spec) -> float:
     """Returns the default timeout of a query to this machine or its engine."""
     if spec.driver not in ("auto", "docker"):
         return _MAX_WAIT
-    ping = TimedCall("The Docker engine", partial(uses_podman, spec.name), _PING_MAX_WAIT)
+    ping = TimedCall("The Docker engine", partial(uses_podman, spec.name), _ENGINE_PING_MAX_WAIT)
     return _PODMAN_MAX_WAIT if ping.answer() is True else _MAX_WAIT
 
 

@@ -4,7 +4,7 @@ import os
 import platform
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,18 +44,23 @@ def read_machine(root: Path = Path("/")) -> Machine:
 
 
 def uses_podman(cluster: str) -> bool:
-    return is_local_podman(EngineFile(cluster).read() or chosen_engine())
+    return is_local_podman(_engine_variables(cluster))
 
 
 def read_engine(cluster: str) -> EngineInfo:
     try:
-        engine = Engine(EngineFile(cluster).read() or chosen_engine())
+        engine = Engine(_engine_variables(cluster))
     except DriverDownError as error:
         if _nothing_listens(error):
             raise EngineAbsentError(error.cause, error.fix) from error
         raise
     with engine.translating_errors(), engine.api:
         return describe_engine(engine)
+
+
+def _engine_variables(cluster: str) -> Mapping[str, str]:
+    """Returns the DOCKER_* variables of the cluster's engine, or of the one that `up` would use."""
+    return EngineFile(cluster).read() or chosen_engine()
 
 
 def describe_engine(engine: Engine) -> EngineInfo:

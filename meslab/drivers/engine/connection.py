@@ -45,11 +45,14 @@ def chosen_engine() -> dict[str, str]:
 
 
 def is_local_podman(variables: Mapping[str, str]) -> bool:
-    """Returns whether Podman answers at a socket on this machine. Only its ping is quick."""
-    address = variables.get("DOCKER_HOST") or _address_of(variables["DOCKER_CONTEXT"])
+    """Returns whether Podman answers at a socket on this machine.
+
+    Unlike `Engine.is_podman`, this sends only a ping, which Podman answers at once.
+    """
+    address = _engine_address(variables)
     if "unix:" not in address:
         return False
-    # With a version given, docker-py does not ask for one.
+    # Without a version, docker-py would ask the engine for one, which is slow on Podman.
     with docker.APIClient(address, version=MINIMUM_DOCKER_API_VERSION) as api:
         reply = api.get(f"{api.base_url}/_ping", timeout=_CONNECT_TIMEOUT)
     return "Libpod-Api-Version" in reply.headers
@@ -59,7 +62,7 @@ class Engine:
     def __init__(self, variables: Mapping[str, str], product: Product | None = None) -> None:
         """Connects to the engine. Raises DriverDownError if it does not answer."""
         self.variables, self._product = dict(variables), product
-        self.address = variables.get("DOCKER_HOST") or _address_of(variables["DOCKER_CONTEXT"])
+        self.address = _engine_address(variables)
         over_ssh = self.address.startswith("ssh://")
         environment = {"DOCKER_HOST": ssh.local_socket(self.address)} if over_ssh else variables
         try:
@@ -198,6 +201,10 @@ def _listens(path: str | os.PathLike[str]) -> bool:
         except OSError as error:
             return isinstance(error, PermissionError)
     return True
+
+
+def _engine_address(variables: Mapping[str, str]) -> str:
+    return variables.get("DOCKER_HOST") or _address_of(variables["DOCKER_CONTEXT"])
 
 
 def _address_of(context_name: str) -> str:

@@ -15,7 +15,8 @@ from meslab.plan.model import Plan
 def old_node_images(engine: Engine, plan: Plan) -> dict[str, int]:
     """Returns, by name, the bytes that each old node image without a container adds to its base."""
     images = engine.api.images()
-    tags = {tag for image in images for tag in _spellings(image["RepoTags"])}
+    tags = {tag for image in images for tag in image["RepoTags"] or []}
+    tags |= set(map(_short_name, tags))
     bases = tags | {tag.removesuffix(":latest") for tag in tags}
     bases |= {str(node.container.base_image) for node in plan.nodes if node.container}
     current = set(map(node_image_name, bases))
@@ -36,16 +37,12 @@ def remove_node_images(engine: Engine, names: Collection[str]) -> None:
 
 
 def _short_name(name: str) -> str:
-    """Returns an image's name as Docker lists it. Podman lists the default registry too."""
+    """Returns an image's name without the default registry, which Podman puts before it."""
     return name.removeprefix("docker.io/library/").removeprefix("docker.io/")
 
 
-def _spellings(names: list[str] | None) -> set[str]:
-    return {spelling for name in names or [] for spelling in (name, _short_name(name))}
-
-
 def _own_size(engine: Engine, image: Json) -> int:
-    """Returns the bytes of the image's steps since the last one that is another named image."""
+    """Returns the bytes that the image adds to the nearest tagged image that it is built on."""
     size = 0
     for step in engine.api.history(image["Id"]):  # the newest first
         if set(step["Tags"] or []) - set(image["RepoTags"]):
