@@ -11,6 +11,10 @@ import sys
 
 import torch
 import torch.distributed as dist
+
+# Imported after init_process_group, this module would keep the group's threads alive until Python
+# exits, and those threads then sometimes abort the process.
+import torch.distributed.nn
 from torch.nn.parallel import DistributedDataParallel
 
 STEPS = 100

@@ -31,6 +31,7 @@ from meslab.cli import (
 )
 from meslab.cli.console import fail, say
 from meslab.cli.options import DEBUG_VARIABLE, Debug
+from meslab.cli.plain_values import skip_needless_validation
 
 _CLEANUP_SECONDS = 20.0
 
@@ -38,7 +39,14 @@ _CLEANUP_SECONDS = 20.0
 class _RootGroup(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _hide_python_types(self, ctx)
+        skip_needless_validation(self, ctx)
         return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            skip_needless_validation(command, ctx)
+        return name, command, rest
 
 
 def _hide_python_types(command: Any, context: Any) -> None:

@@ -5,11 +5,11 @@ import re
 from tests.support.cli import meslab_cli
 
 UNUSED = {"ansible_runner", "boto3", "docker", "paramiko", "requests", "rich.console"}
-ONLY_FOR_UP = {"meslab.spec.model", "meslab.spec.section", "yaml"}
+ONLY_FOR_UP = {"meslab.spec.model", "meslab.spec.section", "pydantic", "yaml"}
 
 
 def test_commands_on_the_embedded_driver_load_only_what_they_use(embedded, name):
-    for command in ["up", "--driver", "embedded"], ["run", "true"], ["status"]:
+    for command in ["up", "--driver", "embedded"], ["run", "--gpus", "1", "true"], ["status"]:
         words = command[0], "--name", name, *command[1:]
         log = meslab_cli(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         loaded = set(re.findall(r"^import time:.*\| +([\w.]+)$", log, re.MULTILINE))
