@@ -46,9 +46,11 @@ class Faults:
                 self.driver.start(spec, self.record.plan, dead)
         else:
             self.driver.reconnect(spec, self.record.plan)
-        self.wait_for_working_part(dead)
         if rest := self.working_part(dead):
+            wait_until_usable(rest, dead, self.driver, self.driver.reporter)
             wait_for_next_ping(rest, dead, self.driver)
+            if dead:
+                resume_queue(self.record.plan, self.driver)
 
     def restart(self, node: PlannedNode) -> None:
         """Restarts a node's daemon. Only an agent has other processes, which are left running."""

@@ -73,7 +73,10 @@ def wait_until_usable(
                 if only_marathon:
                     reporter.note("Mesos is ready. Waiting for Marathon.")
             max_wait = _MARATHON_MAX_WAIT if only_marathon else _MAX_WAIT
-            max_wait += max_rejoin if unready[0] in old_agents else 0
+            if unready[0] in old_agents:
+                max_wait += max_rejoin
+            elif unready[0].role == "agent" and plan.master not in started:
+                max_wait += rejoin  # see wait_for_next_ping
             if time.monotonic() > progress_at + max_wait:
                 what = f"{unready[0].name} is running, but was not ready after {max_wait:g} s."
                 raise _failure(what, unready[0], driver, "`meslab down` ends a node that hangs.")
@@ -105,9 +108,7 @@ def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Drive
     agents = [node for node in plan.agents if node in started]
     if not agents or all(node in started for node in plan.masters):
         return
-    names = [node.name for node in plan.nodes]
-    with closing(Leader(plan, names, driver.url)) as master:
-        registered = registered_agents(master)
+    registered = _registered_agents(plan, driver)
     pause = ping_pause(plan.master.flags)
     # Only an agent that was away this long can be on its last ping. The master does not say how
     # long it was away, but that is at most `rejoined_after`.
@@ -117,7 +118,17 @@ def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Drive
         if pause > _LONG_PING_PAUSE:
             driver.reporter.note(f"Waiting {pause:g} s for the master's next health check.")
         time.sleep(pause + _PING_MARGIN)
+        # A dropped agent is not told. It would only notice after missing all the pings in turn.
+        registered = _registered_agents(plan, driver)
+        for node in agents:
+            if node.address not in registered and node.name in driver.running():
+                driver.restart_agent(node)
         wait_until_usable(plan, started, driver, driver.reporter)
+
+
+def _registered_agents(plan: Plan, driver: Driver) -> dict[tuple[str, int], RegisteredAgent]:
+    with closing(Leader(plan, [node.name for node in plan.nodes], driver.url)) as master:
+        return registered_agents(master)
 
 
 def wait_until_recovered(agent: PlannedNode, driver: Driver) -> None:

@@ -227,3 +227,5 @@ def test_an_agent_that_returns_in_its_last_missed_ping_keeps_a_new_task(start, n
     meslab_cli(*command, "--name", name)
     result = cluster.run(["sleep", str(pause)])
     assert (result.exit_code, result.reason) == (0, None)
+    # With Mesos's default pings, the agent would take 75 s to find out for itself.
+    assert b"No pings from master" not in b"".join(cluster.logs("agent-1"))
