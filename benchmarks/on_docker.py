@@ -15,13 +15,15 @@ import urllib3
 from comparison import MESLAB, Figures, Row, medians, seconds
 
 import meslab
+from meslab.base.waiting import poll
 from meslab.drivers.engine.node_image import default_base, node_image_name
-from meslab.plan import flags, services
+from meslab.plan import flags
 
 _OPTIONS = "--driver", "docker", "--gpu-mode", "virtual", "--resources", bare.RESOURCES
 _COMPOSE = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
 _TUNED = {*flags.MASTER_DEFAULTS, *flags.LOCAL_PINGS, "registration_backoff_factor"}
 _TUNED_MARATHON = ("min_revive_offers_interval", "decline_offer_duration", "launch_tokens")
+_POLL_SECONDS = 0.05
 _APP = {"id": "/app", "cmd": "sleep 600", "cpus": 0.1, "mem": 64, "gpus": 1}
 
 
@@ -83,33 +85,41 @@ def docker(runs: int) -> Iterator[str]:
 
 
 def marathon(runs: int) -> Iterator[str]:
-    """Both through compose, so that only Marathon's flags and its JVM's differ."""
+    """Compares `meslab up` with compose, where Marathon and both JVMs have their stock flags."""
 
-    def measure(document: dict) -> Figures:
-        url = f"http://127.0.0.1:{_port(document['services']['marathon'])}/v2"
+    def first_app(url: str) -> float:
         started = time.perf_counter()
-        with _composed(document):
-            _await(f"{url}/info", "frameworkId")
-            ready = time.perf_counter()
-            if urllib3.request("POST", f"{url}/apps", json=_APP).status != 201:
-                sys.exit("Marathon refused the app.")
-            _await(f"{url}/apps/app", "app", "tasksRunning")
-            return ready - started, time.perf_counter() - ready
+        if urllib3.request("POST", f"{url}/v2/apps", json=_APP).status != 201:
+            sys.exit("Marathon refused the app.")
+        _await(f"{url}/v2/apps/app", "app", "tasksRunning")
+        return time.perf_counter() - started
 
-    seconds(MESLAB, "up", *_OPTIONS)  # which gets the images
-    seconds(MESLAB, "down")
-    tuned, stock = _compose_file(), _compose_file()
-    service = stock["services"]["marathon"]
+    def ours() -> Figures:
+        try:
+            up = seconds(MESLAB, "up", *_OPTIONS)
+            return up, first_app(str(meslab.connect().marathon_url))
+        finally:
+            seconds(MESLAB, "down")
+
+    def theirs() -> Figures:
+        url, started = f"http://127.0.0.1:{_port(nodes['marathon'])}", time.perf_counter()
+        with _composed(stock):
+            _await(f"{url}/v2/info", "frameworkId")
+            return time.perf_counter() - started, first_app(url)
+
+    ours()  # which gets the images
+    stock = _compose_file()
+    nodes = stock["services"]
     for flag in _TUNED_MARATHON:
-        at = service["command"].index(f"--{flag}")
-        del service["command"][at : at + 2]
+        at = nodes["marathon"]["command"].index(f"--{flag}")
+        del nodes["marathon"]["command"][at : at + 2]
     for name, key in ("marathon", "JAVA_OPTS"), ("zookeeper", "SERVER_JVMFLAGS"):
-        variables = stock["services"][name]["environment"]
-        variables[key] = variables[key].replace(services._JVM, "")
-    ours, theirs = medians(runs, lambda: measure(tuned), lambda: measure(stock))
-    work = "a cluster's start, until Marathon is subscribed"
-    yield Row(work, "stock", 0.5).line(ours[0], theirs[0])
-    yield Row("from there to a first running app", "stock", 0.08).line(ours[1], theirs[1])
+        variables = nodes[name]["environment"]
+        variables[key] = " ".join(w for w in variables[key].split() if w.startswith("-Xmx"))
+    tuned, composed = medians(runs, ours, theirs)
+    work = "`meslab up`, until Marathon is subscribed"
+    yield Row(work, "compose with stock flags", 0.5).line(tuned[0], composed[0])
+    yield Row("from there to a first running app", "the same", 0.08).line(tuned[1], composed[1])
 
 
 def _await(url: str, *keys: str) -> None:
@@ -121,4 +131,5 @@ def _await(url: str, *keys: str) -> None:
             return found
         return None
 
-    meslab.wait_until(look, timeout=300, what=url)
+    if not poll(look, 300, _POLL_SECONDS):
+        sys.exit(f"{url} never had {keys[-1]}.")

@@ -81,7 +81,7 @@ def start(runs: int) -> Iterator[str]:
             seconds(MESLAB, "down")
 
     ours, theirs = medians(runs, partial(_up, 2), partial(_bare_up, "stock", 2))
-    yield Row("`meslab up`, 2 agents", "bare with stock flags", 0.75).line(ours[0], theirs[0])
+    yield Row("`meslab up`, 2 agents", "bare with stock flags", 0.5).line(ours[0], theirs[0])
     ours, theirs = medians(runs, first_task, partial(_bare_up, "tuned", 2, 1))
     work = "`meslab.up()` to the first finished GPU task"
     yield Row(work, "bare with tuned flags", 1.5).line(ours[0], theirs[0])
@@ -98,7 +98,7 @@ def commands(runs: int) -> Iterator[str]:
     with _ours(*_UP):
         [usage], [status], [empty] = medians(runs, *(lambda w=w: (seconds(*w),) for w in lines))
     yield Row("`meslab --help`", "an empty typer program's", 1.2).line(usage, empty)
-    yield Row("`meslab status`", "the same", 2).line(status, empty)
+    yield Row("`meslab status`", "the same", 1).line(status, empty)
 
 
 def _run(count: int) -> Figures:
@@ -120,7 +120,7 @@ def tasks(runs: int) -> Iterator[str]:
 
     many, few, theirs = medians(runs, partial(_run, 1000), partial(_run, 100), bare_run)
     work = "`run --count 1000 -- true`, 4 agents"
-    yield Row(work, "bare with Mesos's launcher", 0.5).line(many[0], theirs[0])
+    yield Row(work, "bare with Mesos's launcher", 0.13).line(many[0], theirs[0])
     yield Row("the same", "100 tasks", 10).line(many[0], few[0])
     yield Row("memory of that `run` and its cluster", "100 tasks", 10, "MB").line(many[1], few[1])
 

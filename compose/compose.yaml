@@ -2,7 +2,7 @@
 name: meslab-default
 services:
   master:
-    image: meslab-node:71d35946ad29e176
+    image: meslab-node:0f2796c3ea7722bd
     pull_policy: never
     command:
     - master
@@ -41,7 +41,7 @@ services:
     ports:
     - 127.0.0.1:5050:5050
   agent-1:
-    image: meslab-node:71d35946ad29e176
+    image: meslab-node:0f2796c3ea7722bd
     pull_policy: never
     command:
     - agent
@@ -113,7 +113,7 @@ services:
     - 127.0.0.1:5051:5051
     - 127.0.0.1:31000-31099:31000-31099
   agent-2:
-    image: meslab-node:71d35946ad29e176
+    image: meslab-node:0f2796c3ea7722bd
     pull_policy: never
     command:
     - agent
@@ -185,7 +185,7 @@ services:
     - 127.0.0.1:5052:5052
     - 127.0.0.1:31100-31199:31100-31199
   zookeeper:
-    image: meslab-node:71d35946ad29e176
+    image: meslab-node:0f2796c3ea7722bd
     pull_policy: never
     command:
     - zookeeper
@@ -254,7 +254,7 @@ services:
     - guard:/opt/meslab/guard
     environment:
       NVIDIA_VISIBLE_DEVICES: void
-      JAVA_OPTS: -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1
+      JAVA_OPTS: -Xmx768m -XX:+UseSerialGC -XX:TieredStopAtLevel=1 -Xverify:none -XX:MetaspaceSize=128m
       MESLAB_GUARD_NAMES: localhost 127.0.0.1 *.localhost *.mesos host.docker.internal host.lima.internal
       MESLAB_GUARD_NODES: master.localhost:5050 agent-1.localhost:5051 agent-2.localhost:5052 marathon.localhost:8080
       LD_PRELOAD: /opt/meslab/guard/amd64.so

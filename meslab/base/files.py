@@ -1,5 +1,6 @@
 """Writes files atomically, locks them and removes folders."""
 
+import fcntl
 import os
 import shutil
 import stat
@@ -8,6 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from meslab.base.reporter import Reporter
+
+
+def absolute(path: str, folder: Path) -> str:
+    """Returns a path that the user gave, with `~` expanded and relative to the folder."""
+    return os.path.abspath(folder / os.path.expanduser(path))
 
 
 def nearest_folder(folder: Path) -> Path:
@@ -53,6 +59,16 @@ def locked(path: Path, reporter: Reporter, activity: str) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    """Returns whether a process holds an exclusive lock on the file."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def remove_folder(folder: Path) -> None:

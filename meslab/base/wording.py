@@ -5,9 +5,9 @@ from collections.abc import Collection
 _MAX_NAMES = 10
 
 
-def listed(names: Collection[str]) -> str:
+def listed(names: Collection[str], limit: int = _MAX_NAMES) -> str:
     """Returns the names with commas between them, or the first of them and how many more."""
-    first, more = list(names)[:_MAX_NAMES], len(names) - _MAX_NAMES
+    first, more = list(names)[:limit], len(names) - limit
     return ", ".join(first) + (f" and {more} more" if more > 0 else "")
 
 

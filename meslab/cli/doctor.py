@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from meslab.base.errors import InputError
-from meslab.cli import options
+from meslab.cli import options, parent_spec
 from meslab.cli.console import TerminalReporter
 from meslab.cli.views import show_checks
 from meslab.spec.names import chosen_name, spec_file
@@ -20,7 +20,9 @@ def doctor(
     driver: options.Driver = None,
     timeout: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="How long a check may take. Default: 1 s."),
+        typer.Option(
+            metavar="TIME", help="How long a check may take. Default: 1 s on a local Docker."
+        ),
     ] = None,
     as_json: options.Json = False,
     debug: options.Debug = False,
@@ -38,7 +40,8 @@ def doctor(
     from meslab.spec.load import load_spec
 
     overrides = {"name": chosen_name(name), "driver": driver}
-    spec = load_spec(spec_file(file), overrides, TerminalReporter().warn)
+    file = spec_file(file) or parent_spec.file_of_cluster(name)
+    spec = load_spec(file, overrides, TerminalReporter().warn)
     checks = findings(gather(spec, worker, seconds))
     show_checks({"checks": [asdict(each) for each in checks]}, as_json)
     raise typer.Exit(any(each.status == "fail" for each in checks))

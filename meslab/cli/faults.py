@@ -33,7 +33,10 @@ def act(
     debug: options.Debug = False,
 ) -> None:
     cluster, action = options.cluster_from(name), str(context.info_name)
-    target = cluster._node_to_restore(node) if action in ("start", "resume") else cluster.node(node)
+    if action in ("start", "resume"):
+        target = cluster._node_to_restore(node, is_paused=action == "resume")
+    else:
+        target = cluster.node(node)
     getattr(target, action)()
     _report(_PAST_TENSE[action], target.name, as_json)
 

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from meslab.base.errors import DeclinedError
 from meslab.base.recordio import Json
-from meslab.base.wording import counted, size_text
+from meslab.base.wording import counted, listed, size_text
 from meslab.cli import options
 from meslab.cli.console import TerminalReporter, say, show, show_json, show_table
 
@@ -80,8 +80,7 @@ def list_images(
 
 
 def _users(users: list[str]) -> str:
-    rest = len(users) - _MAX_USERS_SHOWN
-    return ", ".join(users[:_MAX_USERS_SHOWN]) + f" and {rest} more" * (rest > 0) or "-"
+    return listed(users, _MAX_USERS_SHOWN) or "-"
 
 
 def remove_images(

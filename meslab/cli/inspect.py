@@ -19,7 +19,11 @@ def status(
 
 
 def ls(
-    name: options.Name = None, as_json: options.Json = False, debug: options.Debug = False
+    name: Annotated[
+        str | None, Option(help="List only this cluster.", autocompletion=completion.clusters)
+    ] = None,
+    as_json: options.Json = False,
+    debug: options.Debug = False,
 ) -> None:
     """List all clusters, or only the cluster that --name gives."""
     from meslab.state.clusters import cluster_names, summary
@@ -33,6 +37,8 @@ def ls(
         show_table(["NAME", "DRIVER", "STATE", "AGENTS", "MASTER"], cells)
         if any(row["state"] == "stopped" for row in rows):
             say("`meslab up --name NAME` resumes a stopped cluster.")
+    elif name is not None:
+        say(f"There is no cluster named {name!r}. `meslab ls` lists the clusters.")
     else:
         say("There are no clusters. Run `meslab up` to start a cluster.")
 

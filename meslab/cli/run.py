@@ -15,6 +15,7 @@ import typer
 from typer import Argument, Option
 
 from meslab.base.errors import InputError
+from meslab.base.wording import named
 from meslab.cli import completion, options
 from meslab.cli.command_line import hide_values
 from meslab.cli.console import say, show, show_json
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from meslab.jobs.request import Options
 
 _DEFAULT = "Default: the same share of the agent as the task has of its GPUs."
-_MAX_LISTED = 10
 
 
 Gpus = Annotated[int | None, options.gpus_option("GPUs for the task. Default: none.")]
@@ -181,9 +181,7 @@ def _explain_failures(results: "list[RunResult]") -> None:
             reason = result.reason or f"The command exited with status {result.exit_code}."
             indexes[reason].append(index)
     for reason, failed in indexes.items():
-        tasks = ("Tasks " if failed[1:] else "Task ") + ", ".join(map(str, failed[:_MAX_LISTED]))
-        if len(failed) > _MAX_LISTED:
-            tasks += f" and {len(failed) - _MAX_LISTED} more"
+        tasks = named("Task", list(map(str, failed)))
         say(reason, "Task failed" if len(results) == 1 else f"{tasks} failed", "red")
 
 

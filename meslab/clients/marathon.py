@@ -47,7 +47,7 @@ class Marathon(Endpoint):
         return {each for plan in plans for each in (*plan["affectedApps"], *plan["affectedPods"])}
 
     def replace(self, kind: str, path: str, definition: Json) -> None:
-        """Replaces the whole definition of an app or pod, overriding any deployment under way."""
+        """Replaces a whole app, pod or group, overriding any deployment under way."""
         no_merge = "&partialUpdate=false" if kind == "app" else ""
         self._put(path, f"/v2/{kind}s{quote(path)}?force=true{no_merge}", definition)
 
@@ -65,7 +65,7 @@ class Marathon(Endpoint):
             raise InputError(f"Marathon refuses {path}: {_error_text(error.body)}", fix) from error
 
     def remove(self, kind: str, path: str) -> bool:
-        """Deletes an app or pod. Returns False if there is no such app or pod."""
+        """Deletes an app, pod or group. Returns False if there is none with this id."""
         try:
             self.send("DELETE", f"/v2/{kind}s{quote(path)}?force=true")
         except RefusedError as error:

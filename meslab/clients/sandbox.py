@@ -6,7 +6,7 @@ from meslab.base import recordio
 from meslab.clients.endpoint import Endpoint, RefusedError
 
 DISPATCHER = "meslab-dispatcher"
-"""How the id of an executor begins that runs many tasks of `run`, each in a folder of its own."""
+"""The id prefix of an executor that runs many tasks of `run`, each in a folder of its own."""
 CHUNK_SIZE = 1 << 16
 """An agent sends at least this much of a file at once, unless the file ends sooner."""
 

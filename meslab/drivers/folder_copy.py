@@ -104,7 +104,7 @@ class FolderCopy:
         words, stderr = ["bash", "-eo", "pipefail", "-c", script, "-", *arguments], io.BytesIO()
         if code := self.execute(words, Streams(stdin, stdout or io.BytesIO(), stderr)):
             printed = stderr.getvalue().decode(errors="replace").strip()[-500:]
-            raise CopyError(printed or f"tar exited with status {code}.")
+            raise CopyError(printed or f"A command in the agent exited with status {code}.")
 
 
 class _CountingWriter(io.BytesIO):

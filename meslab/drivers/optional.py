@@ -66,7 +66,10 @@ class RemoteHosts(ABC):
 
     @abstractmethod
     def fetch_folder(self, folder: Json) -> None:
-        """Fetches the results in an entry of `TaskCommand.folders` so far, and keeps the copies."""
+        """Fetches the results in an entry of `TaskCommand.folders` so far, and keeps the copies.
+
+        It notes in the entry what it has written, so the caller must store the entry again.
+        """
 
     @abstractmethod
     def ssh_command(self, host: str) -> list[str]:

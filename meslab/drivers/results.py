@@ -31,6 +31,8 @@ class ResultUnpacker:
         """How many files, links and folders have been unpacked."""
         self.renamed: list[Path] = []
         """The results that were given another name, since the local file had changed meanwhile."""
+        self.written: dict[Path, Stamp | None] = {}
+        """The stamps of the results that have been written under their own names."""
 
     def unpack(self, stream: BinaryIO) -> None:
         with tarfile.open(fileobj=stream, mode="r|") as archive:
@@ -68,6 +70,8 @@ class ResultUnpacker:
             if not _is_identical(partial, path):
                 is_unchanged = stamp_of(path) in (None, self._sent.get(path))
                 partial.replace(path if is_unchanged else self._other_name(path))
+                if is_unchanged:
+                    self.written[path] = stamp_of(path)
         finally:
             partial.unlink(missing_ok=True)
 

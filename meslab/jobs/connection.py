@@ -16,6 +16,7 @@ from meslab.base.login import LOGIN_FILE
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
 from meslab.base.waiting import poll
+from meslab.clients.leader import ELECTION_SECONDS
 from meslab.drivers.interface import Driver
 from meslab.drivers.optional import Billed, RemoteHosts
 from meslab.jobs.scheduler import PROTOCOL, launcher
@@ -28,7 +29,6 @@ MAX_CLIENT_ABSENCE = 86_400.0
 """How long a foreground run on a remote host outlasts its connection, as when a laptop sleeps."""
 _MAX_SILENCE = 15.0
 """How long a master may fail to answer while its host can be reached."""
-_ELECTION_SECONDS = 30.0
 _ATTEMPTS = 4
 _MAX_STOP_WAIT = 5.0
 
@@ -84,7 +84,7 @@ class SchedulerConnection:
         if isinstance(driver, RemoteHosts) and not self.remote:
             max_master_outage = MAX_CLIENT_ABSENCE  # the scheduler sleeps when this machine does
         if plan.masters[1:]:
-            max_master_outage = max(max_master_outage, _ELECTION_SECONDS)
+            max_master_outage = max(max_master_outage, ELECTION_SECONDS)
         secrets = {"secrets": {f"/{LOGIN_FILE}": plan.login.text}} if plan.login else {}
         return {
             "nodes": [

@@ -1,12 +1,11 @@
 """Reads version 1 of the job format, in which each detached job is a folder with a process."""
 
-import fcntl
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from meslab.base import home
+from meslab.base.files import is_locked
 from meslab.base.recordio import Json
 from meslab.base.versioned_json import DamagedFileError, reading_versioned
 
@@ -31,12 +30,7 @@ class JobFolder:
             return {"state": "lost", "job": job, "exit_code": 1, "reason": reason}
 
     def has_process(self) -> bool:
-        with suppress(FileNotFoundError), (self.path / "lock").open("rb") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        return is_locked(self.path / "lock")
 
     def move_to(self, parent: Path) -> None:
         parent.mkdir(exist_ok=True)

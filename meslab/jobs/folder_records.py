@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from meslab.base import home
+from meslab.base.files import is_locked
 from meslab.base.recordio import Json
 from meslab.base.versioned_json import reading_versioned, write_versioned
 
@@ -44,12 +45,7 @@ class FolderRecord:
             yield
 
     def is_held(self) -> bool:
-        with suppress(FileNotFoundError), self._lock_file.open("rb") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        return is_locked(self._lock_file)
 
     @property
     def _lock_file(self) -> Path:
@@ -59,7 +55,7 @@ class FolderRecord:
 class FolderRecords:
     def __init__(self, cluster: str) -> None:
         self.folder = home.jobs_folder(cluster) / "folders"
-        # The watcher of an earlier release knows no holders, and must not see these.
+        # The records of foreground runs, each beside the lock file that its run holds.
         self._of_runs = self.folder / "runs"
 
     def all(self) -> list[FolderRecord]:

@@ -164,7 +164,7 @@ class JobFolders:
                 except MeslabError as error:
                     problems[record] = error
             records = [each for each in problems if isinstance(problems[each], DriverDownError)]
-            if not records or _has_expired(driver):
+            if not records or self._connection.is_past_deadline():
                 break
             if not attempt:
                 self._reporter.note(f"{problems[records[0]].cause} Waiting for the host.")
@@ -184,11 +184,6 @@ def retry_advice(driver: Driver) -> str:
     if isinstance(driver, Billed):
         return "If the instances have stopped, `meslab up` starts them and brings the results back."
     return "meslab will try again."
-
-
-def _has_expired(driver: Driver) -> bool:
-    deadline = driver.expires() if isinstance(driver, Billed) else None
-    return deadline is not None and deadline < time.time()
 
 
 def _main(cluster: str) -> None:

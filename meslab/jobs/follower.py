@@ -37,6 +37,13 @@ class OutputSettings:
     start_marker: bytes = b""
     on_marker: Callable[[], None] = lambda: None
 
+    @property
+    def poll_pauses(self) -> tuple[float, ...]:
+        """The pauses between the first reads. Of many short tasks, most end before the first."""
+        if self.is_terminal:
+            return ()
+        return (0.3, 0.3, 0.4) if self.whole_lines else (0.05, 0.1, 0.2, 0.3, 0.4)
+
 
 @dataclass(frozen=True)
 class TaskOutput:
@@ -74,7 +81,7 @@ class OutputCopier:
         error = None
         try:
             if follow:
-                reader.follow(at_once=self.settings.is_terminal)
+                reader.follow(self.settings.poll_pauses)
             time.sleep(_SETTLE_SECONDS if self.settings.is_terminal else 0)
             reader.read_rest()
         except MeslabError as caught:
@@ -168,10 +175,13 @@ class JobFollower:
         if task.id not in self._readers:
             if self._skip(task):
                 return
+            if task.output_size == 0:
+                self.outputs[task.id] = TaskOutput("", "", None)
+                return
             reader = self._readers[task.id] = self._copier.reader(task)
             threading.Thread(target=self._copy, args=(task, reader), daemon=True).start()
         if not task.is_live:
-            self._readers[task.id].end()
+            self._readers[task.id].end(has_output=task.output_size != 0)
 
     def _copy(self, task: TaskRecord, reader: SandboxReader) -> None:
         output = TaskOutput("", "", None)

@@ -76,7 +76,7 @@ class Request:
 def request_for(command: Command, count: int, options: Options) -> Request:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-    extras = _amounts(options.get("resources"))
+    extras = resource_amounts(options.get("resources"))
     sizes: dict[str, Any] = {}
     for name, given in [(n, options.get(n)) for n in ("gpus", "cpus", "mem")]:
         if given and extras.get(name, given) != given:
@@ -148,7 +148,7 @@ def _mount(given: object) -> Bind:
     return Bind(source=mount.source, target=str(mount.target), read_only=mount.read_only)
 
 
-def _amounts(given: str | Mapping[str, float] | None) -> dict[str, float]:
+def resource_amounts(given: str | Mapping[str, float] | None) -> dict[str, float]:
     if not given:
         return {}
     from meslab.spec.fields import resources_text  # imported late, because it loads YAML

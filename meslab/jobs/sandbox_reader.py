@@ -19,7 +19,6 @@ from meslab.jobs.scheduler.model import TaskRecord
 from meslab.jobs.sink import Sink
 from meslab.plan.model import PlannedNode
 
-_FIRST_PAUSES = (0.05, 0.1, 0.2, 0.3, 0.4)
 _RETRY_PAUSE = 1.0
 _NO_FILE = 3
 # The arguments are the offset and the path of each stream. Offsets count from 1.
@@ -59,17 +58,19 @@ class SandboxReader:
         self._files = [SandboxFile(agent, f"{task.sandbox}/{name}") for name in self._names]
         self._ended, self._lock = threading.Event(), threading.Lock()
         self._tail_input: BinaryIO | None = None
+        self._has_output = True
 
-    def end(self) -> None:
+    def end(self, has_output: bool = True) -> None:
         """Says that the task writes no more. Any thread may call this."""
         with self._lock:
+            self._has_output = has_output
             self._ended.set()
             if self._tail_input:
                 self._tail_input.close()
 
-    def follow(self, at_once: bool = False) -> None:
-        """Copies output until `end` is called. `at_once` skips the polling, for a terminal."""
-        for pause in () if at_once else _FIRST_PAUSES:
+    def follow(self, poll_pauses: Sequence[float]) -> None:
+        """Copies output until `end` is called. It polls after each pause, and then runs `tail`."""
+        for pause in poll_pauses:
             if self._ended.wait(pause) or self._poll():
                 break
         while not self._ended.is_set():
@@ -81,6 +82,8 @@ class SandboxReader:
 
     def read_rest(self) -> None:
         """Copies what is left. Raises OutputLostError, or MeslabError if the agent is gone."""
+        if not self._has_output:
+            return
         try:
             has_more = self._read_chunks()
             while has_more and not self._node:

@@ -1,4 +1,4 @@
-"""Turns a request into what the scheduler runs, and provides the job's image and folders."""
+"""Turns a request into what the scheduler runs, and provides the job's folders."""
 
 import getpass
 import os

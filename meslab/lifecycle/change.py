@@ -14,14 +14,14 @@ from meslab.clients.master import agent_address, registered_agents
 from meslab.drivers.interface import Driver
 from meslab.drivers.optional import Billed, RemoteHosts, Resizable
 from meslab.drivers.registry import open_driver
-from meslab.lifecycle.draining import apps_ended_on, forget_tasks_on, reactivate_agents
+from meslab.lifecycle.draining import forget_tasks_on, reactivate_agents, stop_gently
 from meslab.lifecycle.faults import Faults, check_ports
 from meslab.lifecycle.jobs import Interruption, pause_queue, resume_queue, unpause_queue
 from meslab.lifecycle.target import Target
 from meslab.lifecycle.work import open_marathon, read_work
 from meslab.plan.changes import NodeChanges, node_changes
 from meslab.plan.model import PlannedNode
-from meslab.state.readiness import wait_until_usable
+from meslab.state.readiness import wait_for_next_ping, wait_until_usable
 from meslab.state.store import Record, Store
 
 
@@ -67,10 +67,7 @@ def apply_change(target: Target, record: Record) -> None:
 
 def _stop(faults: Faults, nodes: Sequence[PlannedNode]) -> None:
     faults.driver.reporter.note(f"Stopping {listed([node.name for node in nodes])}.")
-    last = [node for node in nodes if node.role in ("master", "zookeeper")]
-    with apps_ended_on(faults, [node.name for node in nodes if node.role == "agent"]):
-        faults.driver.stop([node for node in nodes if node not in last], gently=True)
-    faults.driver.stop(last, gently=True)
+    stop_gently(faults, nodes, [node.name for node in nodes if node.role == "agent"])
 
 
 def _start(driver: Driver, record: Record, nodes: Sequence[PlannedNode]) -> Faults:
@@ -86,6 +83,7 @@ def _start(driver: Driver, record: Record, nodes: Sequence[PlannedNode]) -> Faul
         driver.reconnect(spec, record.plan)
     if working := faults.working_part(nodes):
         wait_until_usable(working, nodes, driver, driver.reporter)
+        wait_for_next_ping(working, nodes, driver)
         reactivate_agents(faults)
         resume_queue(record.plan, driver)
     return faults

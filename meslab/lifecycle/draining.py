@@ -6,7 +6,7 @@ any framework leaves an update unacknowledged.
 
 import re
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from http import HTTPStatus
@@ -18,14 +18,23 @@ from meslab.clients.marathon import Marathon
 from meslab.clients.master import registered_agents
 from meslab.lifecycle.faults import Faults
 from meslab.lifecycle.work import open_marathon
+from meslab.plan.model import PlannedNode
 
 _KILL_MARGIN = 20.0  # the seconds after a task's grace period in which Marathon must have ended it
 _POLL = 0.2
 _POD_TASK = re.compile(r"((.+)\.instance-[0-9a-f-]{36})\.(?!_app\b)")
 
 
+def stop_gently(faults: Faults, nodes: Sequence[PlannedNode], agents: Collection[str]) -> None:
+    """Ends Marathon's tasks on these agents, then stops the nodes, masters and ZooKeeper last."""
+    last = [node for node in nodes if node.role in ("master", "zookeeper")]
+    with _apps_ended_on(faults, agents):
+        faults.driver.stop([node for node in nodes if node not in last], gently=True)
+    faults.driver.stop(last, gently=True)
+
+
 @contextmanager
-def apps_ended_on(faults: Faults, agents: Collection[str]) -> Iterator[None]:
+def _apps_ended_on(faults: Faults, agents: Collection[str]) -> Iterator[None]:
     """Has Marathon end its tasks on these agents, and launch none there until the block ends.
 
     Marathon then knows that its persistent volumes are free, even if their agent gets a new id.

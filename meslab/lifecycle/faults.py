@@ -46,11 +46,7 @@ class Faults:
                 self.driver.start(spec, self.record.plan, dead)
         else:
             self.driver.reconnect(spec, self.record.plan)
-        if rest := self.working_part(dead):
-            wait_until_usable(rest, dead, self.driver, self.driver.reporter)
-            wait_for_next_ping(rest, dead, self.driver)
-            if dead:
-                resume_queue(self.record.plan, self.driver)
+        self.wait_for_working_part(dead, were_dead=True)
 
     def restart(self, node: PlannedNode) -> None:
         """Restarts a node's daemon. Only an agent has other processes, which are left running."""
@@ -122,10 +118,14 @@ class Faults:
         Store(record.name).write(record)
         self.record = record
 
-    def wait_for_working_part(self, started: Sequence[PlannedNode]) -> None:
+    def wait_for_working_part(
+        self, started: Sequence[PlannedNode], were_dead: bool = False
+    ) -> None:
         """Waits for as much of the cluster as its remaining faults allow to work."""
         if rest := self.working_part(started):
             wait_until_usable(rest, started, self.driver, self.driver.reporter)
+            if were_dead:
+                wait_for_next_ping(rest, started, self.driver)
             if started:
                 resume_queue(self.record.plan, self.driver)
 

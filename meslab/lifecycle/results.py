@@ -9,7 +9,7 @@ from meslab.drivers.hosts.hosts_file import HostsFile
 from meslab.drivers.interface import Driver
 from meslab.drivers.optional import Billed, RemoteHosts
 from meslab.drivers.registry import open_driver
-from meslab.jobs.folder_records import FolderRecords
+from meslab.jobs.folder_records import FolderRecord, FolderRecords
 from meslab.plan.model import Plan
 from meslab.state.store import Store
 
@@ -35,7 +35,7 @@ def fetch_results(name: str, reporter: Reporter) -> list[str]:
                     driver.release_folder(record.read()[1])
                     record.delete()
                 else:
-                    driver.fetch_folder(record.read()[1])
+                    _fetch_so_far(record, driver)
             except FileNotFoundError:  # its run has released it meanwhile
                 pass
             except DamagedFileError:
@@ -44,6 +44,15 @@ def fetch_results(name: str, reporter: Reporter) -> list[str]:
                 advice = f" {retry_advice(driver)}" if isinstance(driver, Billed) else ""
                 problems.append(error.cause + advice)
     return problems
+
+
+def _fetch_so_far(record: FolderRecord, driver: RemoteHosts) -> None:
+    job, folder = record.read()
+    try:
+        driver.fetch_folder(folder)
+    finally:
+        if record.path.exists():
+            record.write(job, folder)
 
 
 def fetch_results_of_ended_jobs(plan: Plan, driver: Driver) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 from meslab.base.errors import RESUME_HINT, DriverDownError, MeslabError
 from meslab.base.reporter import Reporter
 from meslab.drivers.optional import Billed, RemoteHosts, VirtualMachine
-from meslab.lifecycle.draining import apps_ended_on
+from meslab.lifecycle.draining import stop_gently
 from meslab.lifecycle.faults import Faults, faults_of
 from meslab.lifecycle.jobs import Interruption, pause_queue, stop_queue, unpause_queue
 
@@ -48,10 +48,7 @@ def _stop_nodes(faults: Faults) -> Interruption:
         )
     try:
         jobs = pause_queue(plan, driver, None)
-        last = [node for node in plan.nodes if node.role in ("master", "zookeeper")]
-        with apps_ended_on(faults, {node.name for node in plan.agents} & alive):
-            driver.stop([node for node in plan.nodes if node not in last], gently=True)
-        driver.stop(last, gently=True)
+        stop_gently(faults, plan.nodes, {node.name for node in plan.agents} & alive)
     except BaseException:
         unpause_queue(plan, driver)
         raise

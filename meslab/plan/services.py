@@ -17,6 +17,9 @@ CALLBACK_PORT = "LIBPROCESS_PORT"
 
 # These JVMs are small and should start quickly. Marathon's JVM does not see a cgroup's limits.
 _JVM = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1"
+# Marathon's start is mostly the loading of classes, which these options spare the verification and
+# three full collections. Java 8 can share no classes but its own.
+_MARATHON_JVM = f"{_JVM} -Xverify:none -XX:MetaspaceSize=128m"
 # Java 8 sizes a table by this limit, which some engines leave near 2^30. Any engine allows 4096.
 _OPEN_FILES = 4096
 
@@ -75,7 +78,7 @@ def marathon(
         platform=platform_of(spec.images.marathon),
         volumes={},
         environment=NO_CARDS
-        | {"JAVA_OPTS": f"-Xmx768m {_JVM}"}
+        | {"JAVA_OPTS": f"-Xmx768m {_MARATHON_JVM}"}
         | ({CALLBACK_PORT: str(callback)} if callback else {}),
         cap_drop=["ALL"],
         open_files=_OPEN_FILES,

@@ -23,7 +23,7 @@ from meslab.spec.values import Ranges, parse_value
 CONSTRAINTS = "spark.mesos.constraints"
 _PORTS = ("spark.driver.port", "spark.driver.blockManager.port", "spark.ui.port")
 _FIRST_PORTS = 100
-"""How many of an agent's ports, from the first, meslab forwards to the user's machine."""
+"""How many of the lowest free ports to choose from. Of a large range, only those are relayed."""
 _HEAPS = (1024, 512)
 """The heap sizes to try, in megabytes: Spark's default, and then one for small agents."""
 _MIN_OVERHEAD = 384

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from meslab.base.files import absolute
 from meslab.spec.document import Unquoted
-from meslab.spec.paths import absolute
 
 FILE_SCHEME = "file://"
 CREDENTIAL_FLAGS = ("credential", "credentials", "http_credentials")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator, model_validator
 
-from meslab.spec.paths import absolute
+from meslab.base.files import absolute
 from meslab.spec.section import Integer, Section
 from meslab.spec.values import without_comments
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
+from meslab.base.files import absolute
 from meslab.spec import fields
 from meslab.spec.auth import Auth
 from meslab.spec.drivers import DRIVERS, REMOTE_DRIVERS
@@ -13,7 +14,7 @@ from meslab.spec.ec2 import Ec2, InstanceType
 from meslab.spec.flag_values import with_absolute_paths
 from meslab.spec.hosts import MAX_HOSTS, Host, split_list
 from meslab.spec.names import DEFAULT_NAME, check_allowed_host, check_image, check_name
-from meslab.spec.paths import Device, LocalPath, Module, Mount, absolute
+from meslab.spec.paths import Device, LocalPath, Module, Mount
 from meslab.spec.resource import MAX_SLOTS, Resource, amount, sharing_hint
 from meslab.spec.resources import parse_resources
 from meslab.spec.section import Boolean, Integer, Section, as_list, lower, warner

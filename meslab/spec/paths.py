@@ -1,6 +1,5 @@
 """The parts of the spec that name files: mounts, modules, devices and discovery scripts."""
 
-import os
 import posixpath
 import re
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, field_validator, model_validator
 
+from meslab.base.files import absolute
 from meslab.spec.section import Boolean, Section
 
 _MODES = {"ro": True, "rw": False}
@@ -50,10 +50,6 @@ class Module(Section):
     library: LocalPath
     name: Annotated[str, AfterValidator(_check_module_name)]
     parameters: Annotated[dict[str, str], BeforeValidator(_values_as_text)] = {}
-
-
-def absolute(path: str, folder: Path) -> str:
-    return os.path.abspath(folder / os.path.expanduser(path))
 
 
 class Mount(Section):

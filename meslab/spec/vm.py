@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from meslab.spec.paths import absolute
+from meslab.base.files import absolute
 from meslab.spec.resources import megabytes
 from meslab.spec.section import Integer, Section
 

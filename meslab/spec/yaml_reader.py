@@ -1,6 +1,6 @@
 """Reads YAML into a Document.
 
-Scalars stay as they were typed, since YAML's direct guesses lose things (12.10 becomes 12.1).
+Scalars stay as they were typed, since YAML's own guesses lose things (12.10 becomes 12.1).
 The model gives each its type.
 """
 

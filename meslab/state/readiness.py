@@ -76,7 +76,7 @@ def wait_until_usable(
             if unready[0] in old_agents:
                 max_wait += max_rejoin
             elif unready[0].role == "agent" and plan.master not in started:
-                max_wait += rejoin  # see wait_for_next_ping
+                max_wait += rejoin  # which an agent takes to notice that the master has dropped it
             if time.monotonic() > progress_at + max_wait:
                 what = f"{unready[0].name} is running, but was not ready after {max_wait:g} s."
                 raise _failure(what, unready[0], driver, "`meslab down` ends a node that hangs.")
@@ -103,7 +103,7 @@ def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Drive
     """Waits until agents that were dead, and are usable again, have answered the master's ping.
 
     The master goes on counting an agent's missed pings when it reregisters. So it may still give
-    up on that agent, and on its new tasks, when the next ping is due.
+    up on that agent, and on its new tasks, when the next ping is due. Such an agent is restarted.
     """
     agents = [node for node in plan.agents if node in started]
     if not agents or all(node in started for node in plan.masters):

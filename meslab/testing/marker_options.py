@@ -144,6 +144,7 @@ def spec_for(
 
 def check_attached(options: MarkerOptions, cluster: Cluster, root: Path) -> None:
     """Raises UnmetNeedError if the attached cluster has less than the test asks for."""
+    options = {key: value for key, value in options.items() if value is not None}
     status, agents = cluster.status(), cluster.agents
     with_gpus = [agent for agent in agents if agent.resources["gpus"]]
     gpus = options.get("gpus") or 0
@@ -166,6 +167,12 @@ def check_attached(options: MarkerOptions, cluster: Cluster, root: Path) -> None
         absent = not any(names - {""} <= getattr(agent, key).keys() for agent in agents)
         lacks[f"the {key} {', '.join(sorted(names))}"] = options.get(key) and absent
     asked, started = _load(options, None, root, lambda text: None), cluster._record.parsed_spec()
+    if isinstance(options.get("agents"), dict | list):
+        sizes = [given_gpus(each) or 0 for each in asked.agents for _ in range(each.count or 1)]
+        for size in set(sizes):
+            needed = sum(each >= size for each in sizes)
+            found = sum(float(agent.resources["gpus"]) >= size for agent in agents)
+            lacks[f"{needed} agents with {size} GPUs each"] = found < needed
     lacks[f"the {asked.driver} driver"] = asked.driver not in ("auto", cluster.driver)
     for key in sorted(options.keys() - _CHECKED_KEYS):
         wanted = getattr(asked.agents[0] if key in _GROUP_KEYS else asked, key)

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 
 from meslab.base.recordio import Json
+from meslab.clients.master import QUEUE_FRAMEWORK
 from meslab.plan.gpus import CARDS_RESOURCE
-
-_OWN_FRAMEWORK = "meslab-run"
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def _holders(framework: str, executor: Json) -> Iterator[tuple[Holder, int, list
     for task in tasks:
         gpus, items = _gpus(task), set_items(task["resources"])
         own_gpus, own_items = own_gpus - gpus, [each for each in own_items if each not in items]
-        listed = task.get("labels", []) if framework == _OWN_FRAMEWORK else []
+        listed = task.get("labels", []) if framework == QUEUE_FRAMEWORK else []
         labels = {each["key"]: each.get("value") for each in listed}
         job = (labels.get(f"meslab.{key}") for key in ("job", "user", "label"))
         yield Holder(framework, "task", task["id"], task["name"], _since([task]), *job), gpus, items

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from meslab.base.wording import listed
+
 Outcome = Literal["fail", "warn", "ok", "skip"]
 
 _WORST_FIRST: tuple[Outcome, ...] = ("fail", "warn", "ok", "skip")
@@ -30,5 +32,4 @@ def worst_result(findings: dict[str, CheckResult]) -> CheckResult:
 
 
 def short_list(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED} more" if names[_NAMED:] else ""
-    return ", ".join(names[:_NAMED]) + more
+    return listed(names, _NAMED)

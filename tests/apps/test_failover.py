@@ -69,3 +69,10 @@ def test_without_a_quorum_commands_fail_and_up_mends_it(cluster):
     eventually(lambda: cluster.status()["master_state"] != "running", 120)
     meslab_cli("run", "--name", cluster.name, "true", expect=1)
     assert meslab.up(**OPTIONS).run(["true"]).exit_code == 0
+
+
+def test_start_and_resume_each_mean_their_own_kind_of_master(cluster):
+    cluster.node("master-1").kill()
+    cluster.node("master-2").pause()
+    assert "master-2" in meslab_cli("node", "resume", "master", "--name", cluster.name).stderr
+    assert "master-1" in meslab_cli("node", "start", "master", "--name", cluster.name).stderr

@@ -94,6 +94,7 @@ def test_without_an_engine_auto_is_embedded_and_docker_names_the_socket():
     message = meslab_cli("up", "--driver", "docker", expect=1).stderr
     assert "no answer from the Docker engine at unix:///no/engine" in message
     assert meslab_json("ls", "--name", "default") == []
+    assert "no cluster named 'typo'" in meslab_cli("ls", "--name", "typo").stderr
 
 
 def command_paths(command, path=()):

@@ -6,7 +6,7 @@ import pexpect
 import pytest
 
 import meslab
-from tests.support.cli import COMMAND, meslab_cli, meslab_json
+from tests.support.cli import COMMAND, meslab_cli, meslab_json, spawn
 
 
 @pytest.fixture
@@ -63,6 +63,7 @@ def test_a_default_cluster_comes_first_and_down_asks_about_the_files(
             assert meslab_json("status")["name"] == "default"
             assert meslab_json("down") == {"removed": ["default"]}
         assert meslab_json("status")["name"] == "mine"
+        assert "'default'" not in spawn("doctor").communicate()[0]
         assert "`meslab down --name mine` removes it" in meslab_cli("down").stderr
         assert "Removed" not in answered("n", "down")[1]
         assert "Removed the cluster 'mine'" in answered("y", "down")[1]

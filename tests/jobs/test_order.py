@@ -57,6 +57,21 @@ def test_saved_gpus_go_to_no_other_framework_and_the_rest_goes_to_runs(cluster):
     assert cluster.wait(large.id, 30).exit_code == 0
 
 
+def test_a_job_never_waits_for_what_is_saved_for_a_later_job(start):
+    cluster = start(agents=2, gpus=2)
+    hoarder = Framework(cluster, "GPU_RESOURCES")
+    eventually(lambda: len(state(cluster.master_url)["frameworks"][0]["offers"]) == 2)
+    with ThreadPoolExecutor() as pool:
+        runs = [pool.submit(cluster.run, ["true"], gpus=2, timeout=60) for _ in range(2)]
+        try:
+            eventually(lambda: len(cluster.jobs(all=True)) == 2)
+            first = cluster.jobs(all=True)[0]
+            await_reason(cluster, first, "keeps the offers")
+        finally:
+            hoarder.scheduler.teardown()
+    assert [run.result().exit_code for run in runs] == [0, 0]
+
+
 def test_a_job_that_waits_for_a_gpu_leaves_the_cpus_to_other_frameworks(cluster):
     cluster.submit(gated("all"), gpus=4, cpus=1, mem=64)
     await_reason(cluster, cluster.submit(["true"], gpus=1), "wants 1 GPU")
@@ -121,6 +136,11 @@ def test_a_gang_ends_when_one_task_fails_and_is_retried_whole(cluster):
     assert [task.state for task in ended.tasks] == ["killed", "killed", "failed"]
     assert "task 2 of its gang failed" in ended.tasks[0].reason
     assert cluster.retry(job.id).count == 3
+
+
+def test_a_retry_takes_new_sizes_from_resources_too(cluster):
+    job = cluster.wait(cluster.submit(["false"], gpus=1, cpus=1).id, 30)
+    assert cluster.retry(job.id, resources="gpus:2;cpus:2").gpus == 2
 
 
 def test_retries_repeat_only_the_failed_task(cluster):

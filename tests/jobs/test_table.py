@@ -7,8 +7,12 @@ from meslab.drivers.interface import TaskCommand
 from meslab.jobs.job import Job
 from meslab.jobs.scheduler import table as table_module
 from meslab.jobs.scheduler.database import Database
-from meslab.jobs.scheduler.model import Outcome
+from meslab.jobs.scheduler.loop import Loop
+from meslab.jobs.scheduler.model import Outcome, TaskRecord
+from meslab.jobs.scheduler.outputs import OutputStore
+from meslab.jobs.scheduler.pruning import old_jobs
 from meslab.jobs.scheduler.table import JobTable
+from meslab.jobs.scheduler.tracker import TaskTracker
 from meslab.jobs.submission import new_submission
 
 FAILED = Outcome("failed", 1)
@@ -69,3 +73,23 @@ def test_a_queue_of_a_later_format_is_refused(tmp_path):
     database.close()
     with pytest.raises(meslab.MeslabError, match="made by a newer meslab"):
         Database(tmp_path)
+
+
+def test_giving_up_on_a_half_launched_gang_ends_each_task_once(table, tmp_path):
+    tracker, job = TaskTracker(Loop(), table, OutputStore(tmp_path)), add(table, count=2, gang=True)
+    tracker.ask_agent = lambda *arguments: None
+    for _ in range(2):
+        task = TaskRecord(job.id, *job.take_attempt(), "a", "S0", [], "", "e", {}, [], 0)
+        table.start_task(job, task)
+    refused = {"state": "TASK_LOST", "reason": "REASON_INVALID_OFFERS"}
+    tracker.on_status(refused | {"task_id": {"value": f"{job.id}.1.0"}})
+    tracker.end_unconfirmed(list(job.live.values()), FAILED)
+    assert (table.jobs, table.live, job.status.state) == ({}, {}, "failed")
+
+
+def test_pruning_passes_over_an_output_file_that_has_just_gone(table, tmp_path):
+    table.give_up(job := add(table), FAILED)
+    table.commit()
+    (tmp_path / "output").mkdir()
+    (tmp_path / "output" / f"{job.id}.0.0").symlink_to("gone")
+    assert list(old_jobs(table, OutputStore(tmp_path), 0, 0, [])) == [job.id]

@@ -281,11 +281,14 @@ def test_an_attached_cluster_keeps_all_that_the_tests_did_not_make(project, star
         @pytest.mark.meslab(gpus=3)
         def test_wants_more(mesos_cluster): ...
 
+        @pytest.mark.meslab(agents=[{"count": 3, "gpus": 8}], masters=None)
+        def test_wants_a_larger_group(mesos_cluster): ...
+
         @pytest.mark.meslab(master_flags={"weights": "a=2"})
         def test_wants_a_flag(mesos_cluster): ...
     """
     said = project.run(
-        source, "--meslab-attach", cluster.name, summary="1 passed, 2 skipped, 1 warning"
+        source, "--meslab-attach", cluster.name, summary="1 passed, 3 skipped, 1 warning"
     )
     assert "may be somebody else's: framework" in said
     assert [agent.state for agent in cluster.agents] == ["running", "stopped", "stopped"]

@@ -52,8 +52,11 @@ def gpu_mode(facts: Facts) -> Verdict:
         return _expected_mode(facts, engine)
     if not capabilities:
         return Verdict("skip", "meslab's driver did not report its GPU modes.")
-    use_docker = "The docker driver, on a Docker engine, fences GPUs."
-    limit = use_docker if capabilities.driver == "embedded" else capabilities.gpu_limit
+    limit = capabilities.gpu_limit
+    if capabilities.driver == "embedded":
+        limit = "The docker driver, on a Docker engine, fences GPUs."
+        if "nvidia" in capabilities.gpu_modes:
+            limit += " So does `--gpu-mode nvidia` on this driver."
     return _mode("`auto` takes", capabilities, limit)
 
 

@@ -264,7 +264,8 @@ class DockerDriver(Driver, Resizable, SingleEngine):
             )
             helpers = []
             for folder in folders_of(command):
-                image = containers.containers(stopped_too=True)[plan.agents[0].name]["ImageID"]
+                found = containers.containers(stopped_too=True)
+                image = next(found[n.name] for n in plan.agents if n.name in found)["ImageID"]
                 option = "--mount" if folder in command.mounts else "--workdir"
                 source = Path(folder["source"])
                 sharing = FolderSharing(self._engine, self._labels, image, source, option)

@@ -150,9 +150,11 @@ def _choose_type(
             return name
     where = f"{subnets[0].zone}, the zone of {settings.subnet}," if settings.subnet else region
     key = "master_type" if request.role == "master" else "agent_type"
+    if request.type and request.type != settings.agent_type:
+        key = "instance_type"
     raise InputError(
         f"{where} has no instance type {' or '.join(names)}, for {request.name}.",
-        f"Change `{'instance_type' if request.type else key}`, or the "
+        f"Change `{key}`, or the "
         f"{'subnet' if settings.subnet else 'region'}. "
         f"`aws ec2 describe-instance-type-offerings --region {region}` lists the types.",
     )

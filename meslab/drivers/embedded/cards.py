@@ -38,7 +38,7 @@ def why_no_fence(nvidia: Nvidia | None) -> str:
 
 
 def load_uvm() -> None:
-    """Has the device made that CUDA would make at its first use. A fenced task could not."""
+    """Creates /dev/nvidia-uvm. CUDA would do so at its first use, but a fenced task cannot."""
     if not os.path.exists(_UVM) and (program := shutil.which("nvidia-modprobe")):
         subprocess.run([program, "-u", "-c", "0"], capture_output=True)
     if not os.path.exists(_UVM):

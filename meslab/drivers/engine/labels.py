@@ -30,6 +30,8 @@ class Labels:
             stem = cluster.lower().replace(".", "-")
         self.filter = as_filter(self.labels)
         self.network = f"meslab-{stem}-{_digest(self.labels[HOME] + cluster)[:6]}"
+        # On remote hosts, `down` finds containers by their Compose project.
+        self.with_project = self.labels | {"com.docker.compose.project": self.network}
 
     def name(self, part: str) -> str:
         """Returns the full name of one of the cluster's containers or volumes."""

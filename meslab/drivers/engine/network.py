@@ -62,7 +62,7 @@ def _create(engine: Engine, labels: Labels) -> dict[str, str]:
     api = engine.api
     create = partial(api.create_network, driver="bridge", labels=labels.labels)
     for attempts_left in reversed(range(_ATTEMPTS)):
-        trial = create(labels.name("trial"))["Id"]
+        trial = create(labels.name("trial"), internal=True)["Id"]  # with fewer iptables rules
         subnet = IPv4Network(api.inspect_network(trial)["IPAM"]["Config"][0]["Subnet"])
         api.remove_network(trial)
         pool = IPAMPool(subnet=str(subnet), gateway=str(subnet[1]))

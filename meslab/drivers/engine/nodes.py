@@ -94,7 +94,8 @@ class NodeContainers:
                 problem = f"The engine cannot start {node.name}: {error.explanation}"
                 raise MeslabError(problem) from error
 
-        _for_each(nodes, start)
+        # The engine starts one container at a time, and Marathon takes the longest to be ready.
+        _for_each(sorted(nodes, key=lambda node: node.role != "marathon"), start)
 
     def _is_reusable(self, old: Json, settings: Json) -> bool:
         """Returns whether an old container can be started again, which would keep its log."""

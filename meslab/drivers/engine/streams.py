@@ -46,8 +46,7 @@ class Attachment:
                 yield stream, self._reader.read(size)
 
     def terminal_output(self) -> Iterator[tuple[int, bytes]]:
-        read = getattr(self._reader, "read1", None) or self._socket.recv
-        while data := read(1 << 16):
+        while data := self._reader.read1(1 << 16):
             yield STDOUT, data
 
     def feed(self, read: Callable[[int], bytes]) -> None:
@@ -68,10 +67,7 @@ class Attachment:
             except OSError:
                 break
         with suppress(OSError):
-            if isinstance(self._socket, socket.socket):  # SSLSocket.shutdown would end TLS
-                socket.socket.shutdown(self._socket, socket.SHUT_WR)
-            else:
-                self._socket.shutdown_write()
+            socket.socket.shutdown(self._socket, socket.SHUT_WR)  # SSLSocket's would end TLS
 
 
 def start_command(

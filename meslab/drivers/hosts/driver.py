@@ -169,7 +169,7 @@ class HostedDriver(Driver, RemoteHosts):
             self._tunnels.ensure()
 
     def _uninstall(self, logins: list[Login]) -> None:
-        """Removes the cluster from hosts that it leaves. Instances are terminated instead."""
+        """Does nothing. The ssh driver overrides this to clean the hosts that a cluster leaves."""
 
     def _announce_addresses(self, plan: Plan, agents: Sequence[PlannedNode]) -> None:
         """Tells running agents the addresses of the nodes that were added after their start."""

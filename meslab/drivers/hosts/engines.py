@@ -19,11 +19,7 @@ class Engines:
     @contextmanager
     def of(self, host: str) -> Iterator[Engine]:
         """Yields the host's engine. Raises DriverDownError if the host or the engine is down."""
-        folder, record = self._tunnels.ensure(), self._tunnels.hosts_file.read()
-        names = [each.login.name for each in record.hosts] if record else []
-        if host not in names:
-            raise DriverDownError(f"meslab has no record of the host {host}.", "Run `meslab up`.")
-        address = f"unix://{folder}/{names.index(host)}"
+        address = f"unix://{self._tunnels.ensure()}/{self._tunnels.index_of(host)}"
         try:
             if address not in self._open:
                 self._open[address] = Engine({"DOCKER_HOST": address})

@@ -17,7 +17,6 @@ from meslab.drivers.optional import FirewallStatus
 from meslab.plan.model import PlannedNode
 
 _FIRST_GROUP, _GROUPS = 1_900_000_000, 100_000_000  # above the ids of users and of containers
-_PROJECT = "com.docker.compose.project"  # the label by which `down` finds containers
 # An earlier release's script takes any other word than `on` for `off`.
 _SCRIPT = """
 grep -qs 'on|off|check' /host{path} ||
@@ -67,7 +66,7 @@ class HostFirewall:
             self._engine,
             found["ImageID"],
             _SCRIPT.format(path=f"{HOST_FOLDER}/{project}/firewall") + then,
-            self._labels.labels | {_PROJECT: project},
+            self._labels.with_project,
             network_mode="host",
             cap_add=["NET_ADMIN"],
             mounts=[Mount("/host", "/", type="bind")],

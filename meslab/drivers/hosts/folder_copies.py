@@ -110,9 +110,12 @@ class FolderCopies:
         """
         if self._record["read_only"]:
             return None if keep else self.discard()
-        sent = {Path(path): (a, b, c) for path, (a, b, c) in self._record["sent"].items()}
         problems, may_pass = [], True
         for host in self._hosts:
+            # What an earlier call has fetched from this host is not a change of the user's.
+            fetched = self._record.setdefault("fetched", {}).setdefault(host, {})
+            stamps = self._record["sent"] | fetched
+            sent = {Path(path): (a, b, c) for path, (a, b, c) in stamps.items()}
             results = ResultUnpacker(self._folder, sent, host)
             try:
                 with self._copy_on(host) as copy:
@@ -125,6 +128,7 @@ class FolderCopies:
                 cause = str(getattr(error, "cause", error)).rstrip(".")
                 problems.append(f"The results for {self._folder} are still on {host}: {cause}.")
                 may_pass &= isinstance(error, DriverDownError | tarfile.ReadError)
+            fetched |= {str(path): stamp for path, stamp in results.written.items() if stamp}
             for path in results.renamed:
                 self._reporter.warn(
                     f"a task wrote a file of which you have another version, so {host}'s is {path}"

@@ -28,7 +28,7 @@ def container_with_shared_volume(engine: Engine, labels: Labels) -> Iterator[str
         entrypoint=["sleep", "infinity"],
         environment=NO_CARDS,
         # `down` finds containers by their project, should this process be killed.
-        labels=labels.labels | {"com.docker.compose.project": labels.network},
+        labels=labels.with_project,
         host_config=api.create_host_config(
             binds=binds, network_mode="none", security_opt=["label=disable"]
         ),

@@ -48,17 +48,22 @@ class TunnelProcess:
         ):
             return self._current_folder(record) or self._start()
 
-    def open_session(self, host: str, words: list[str]) -> socket.socket:
-        """Runs a command on a host. Returns a socket that is the command's stdin and stdout."""
+    def index_of(self, host: str) -> int:
+        """Returns the host's number in the names of the process's sockets."""
         record = self.hosts_file.read()
         names = [each.login.name for each in record.hosts] if record else []
         if host not in names:
             raise DriverDownError(f"meslab has no record of the host {host}.", "Run `meslab up`.")
+        return names.index(host)
+
+    def open_session(self, host: str, words: list[str]) -> socket.socket:
+        """Runs a command on a host. Returns a socket that is the command's stdin and stdout."""
+        index = self.index_of(host)
         self.stop_if_outdated()
         with ExitStack() as on_failure:
             session = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             try:
-                session.connect(f"{self.ensure()}/{SESSION}{names.index(host)}")
+                session.connect(f"{self.ensure()}/{SESSION}{index}")
                 session.sendall(json.dumps(words).encode() + b"\n")
                 with session.makefile("rb", buffering=0) as reader:
                     error = json.loads(reader.readline())

@@ -59,9 +59,7 @@ class SshDriver(InstallingDriver):
         """Removes an unrecorded cluster of this name. Asks first, as another machine may use it."""
         there = list(self._installed_on(spec))
         names = ", ".join(login.name for login in there)
-        what = (
-            f"{names} has a cluster {self.cluster!r} of yours that this machine has no record of."
-        )
+        what = f"This machine has no record of your cluster {self.cluster!r} on {names}."
         if there and not self.reporter.confirm(f"{what} Replace it, and end its tasks?"):
             raise DeclinedError(
                 what, "--yes replaces that cluster. Another --name leaves it alone."

@@ -3,6 +3,7 @@
 On ssh and ec2 it runs on a host's own Python, so of other packages it may import only PACKAGES.
 
 launcher     starts the process, and connects clients to it
+process      runs the event loop, and exits when the queue is idle
 server       reads the clients' requests, which `requests` answers
 table        holds the unfinished jobs in order, and records what happens to them
 database     stores the jobs and their tasks
@@ -16,7 +17,5 @@ review       tells waiting jobs what they wait for
 PACKAGES = ("meslab", "platformdirs", "urllib3")
 PROTOCOL = 2
 """The version of the requests. A scheduler exits when a client has a later version."""
-OLDEST_PROTOCOL = 1
-"""The earliest version that a scheduler still answers."""
 MAX_JOBS = 20_000
 """How many unfinished jobs a queue may have."""

@@ -77,7 +77,7 @@ class Framework:
             self._tracker.end_unconfirmed(list(job.live.values()), outcome)
 
     def pause(self, agents: list[str] | None) -> None:
-        """Launches nothing more, and ends the tasks on these agents. None stands for a stop."""
+        """Stops launching, and ends the tasks on these agents. None means the cluster stops."""
         table = self._table
         pause = Pause(table.pause.since if table.pause else time.time(), agents)
         table.set_variable("pause", pause)

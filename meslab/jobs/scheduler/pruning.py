@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from meslab.jobs.scheduler.database import JobRow
 from meslab.jobs.scheduler.outputs import OutputStore
@@ -18,7 +19,8 @@ def old_jobs(
     """Returns the bytes that each job takes which may be removed, by its id."""
     sizes, now, found = table.database.sizes(), time.time(), {}
     for job_id, path in outputs.files():
-        sizes[job_id] = sizes.get(job_id, 0) + path.stat().st_size
+        with suppress(FileNotFoundError):  # another thread removes the file of a silent task
+            sizes[job_id] = sizes.get(job_id, 0) + path.stat().st_size
     for row in _removable(table):
         # A client that comes back submits its run again, and only the run's token stops that.
         limit = min_age if row.id.startswith("job-") else max(min_age, max_client_absence)

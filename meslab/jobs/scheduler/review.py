@@ -55,11 +55,14 @@ class WaitReview:
     def review(
         self, jobs: Sequence[QueuedJob], plan: Plan, view: ReviewInput, saved_for: Mapping[str, str]
     ) -> None:
-        """Updates the jobs' reasons."""
+        """Updates the reasons of the jobs, which come in the queue's order."""
         self._waits = {job.id: self._waits.get(job.id, _Wait(job.pending)) for job in jobs}
+        ahead: set[str] = set()
         for job in jobs:
+            saved = {agent: job_id for agent, job_id in saved_for.items() if job_id in ahead}
+            ahead.add(job.id)
             try:
-                self._review(job, plan, view, saved_for)
+                self._review(job, plan, view, saved)
             except InputError as error:  # the agents have changed since the job was submitted
                 self._table.give_up(job, self.never_started(job, Outcome("failed", 1, error.cause)))
 
@@ -124,6 +127,6 @@ def _not_offered(holders: Sequence[OfferHolder]) -> str:
 
 def _saved(job: QueuedJob, saved_for: Mapping[str, str]) -> str | None:
     for agent, job_id in saved_for.items():
-        if job_id != job.id and job.job.may_run_on(agent):
+        if job.job.may_run_on(agent):
             return f"fits, but the free resources are saved for {job_id}, which is ahead of it"
     return None

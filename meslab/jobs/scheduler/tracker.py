@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from meslab.base.errors import MeslabError
-from meslab.base.recordio import Json
+from meslab.base.recordio import NO_OUTPUT, Json
 from meslab.clients.endpoint import Endpoint
 from meslab.clients.sandbox import SandboxFile
 from meslab.jobs.ending import OUTPUT_REMOVED, UNFINISHED, ending_of
@@ -135,6 +135,8 @@ class TaskTracker:
         }
         executors = defaultdict(set)
         for task in given_up.values():
+            if not task.is_live:  # it has ended with another task of its gang
+                continue
             if (task.agent, task.executor_id) in in_use:
                 notice = (
                     f"A task of the job may still be running on {task.agent}. "
@@ -231,7 +233,10 @@ class TaskTracker:
         if status["state"] == "TASK_KILLED":
             outcome = self._kill_outcome(job, task) or outcome
         is_confirmed = status.get("source") != "SOURCE_MASTER"
-        if not is_confirmed or not (job.is_detached or self._lacks_cards(task)):
+        if status.get("labels") == NO_OUTPUT:
+            task.output_size = 0
+        must_copy = job.is_detached and task.output_size is None
+        if not is_confirmed or not (must_copy or self._lacks_cards(task)):
             self._acknowledge_later(status)
             self._end(task, outcome, is_confirmed or status["state"] == "TASK_ERROR")
             return
@@ -244,7 +249,7 @@ class TaskTracker:
             with suppress(OSError):  # on a full disk, the output is read from the sandbox instead
                 task.cards = _read_cards(agent, task, cards_file) if cards_file else task.cards
                 try:
-                    if job.is_detached:
+                    if must_copy:
                         task.output_size = self._outputs.save(agent, task, command.stderr)
                 except OutputRemovedError:
                     task.output_size = 0

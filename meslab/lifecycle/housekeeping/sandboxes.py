@@ -45,8 +45,8 @@ def ended_sandboxes(
         is_task_folder = path.parent.name == "tasks"
         owner = path.name if is_task_folder else path.parent.parent.name
         is_live = path.name in (tasks if is_task_folder else containers)
-        # The scheduler may have yet to copy the output of a task whose job has not ended.
         is_recent = min_age and float(now) - float(changed) < min_age
+        # The scheduler may have yet to copy the output of a task whose job has not ended.
         if is_live or owner.partition(".")[0] in jobs or is_recent:
             needed.append(path)
         else:

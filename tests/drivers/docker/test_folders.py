@@ -9,7 +9,7 @@ import pytest
 import meslab
 from tests.support.cards import OPENABLE
 from tests.support.cli import COMMAND, finish, meslab_cli, spawn
-from tests.support.engine import made_for
+from tests.support.engine import container, made_for
 from tests.support.observe import eventually
 
 
@@ -95,3 +95,10 @@ def test_a_mount_that_does_not_exist_is_refused_before_anything_starts(docker, n
         in meslab_cli("up", "--no-marathon", "--name", name, expect=2).stderr
     )
     assert made_for(name) == []
+
+
+def test_a_folder_is_shared_though_the_first_agents_container_is_gone(start):
+    cluster = start(agents=2)
+    container(cluster.name, "agent-1").remove(force=True)
+    Path("note").write_text("here")
+    assert cluster.run(["cat", "note"], workdir=".").stdout == "here"

@@ -98,6 +98,8 @@ def test_what_is_bound_to_fail_is_refused(aws, cloud):
     aws.parameters["/team/password"] = "hunter2"
     for keys, wanted, words in [
         ({"agent_type": "g4dn.huge"}, AGENT, "us-west-1 has no instance type g4dn.huge"),
+        ({"agent_type": "g4dn.huge"}, agent("g4dn.huge"), "Change `agent_type`"),
+        ({}, agent("g4dn.huge"), "Change `instance_type`"),
         ({}, agent(gpus=9), "no instance type with more than 8"),
         ({"subnet": "subnet-0123abcd"}, AGENT, "no subnet subnet-0123abcd in us-west-1"),
         ({"image": "ami-0123abcd"}, AGENT, "ami-0123abcd is not available"),

@@ -1,5 +1,6 @@
 """Whatever is killed, and whenever, meslab tells the truth and cleans up."""
 
+import json
 import signal
 import socket
 import subprocess
@@ -215,17 +216,22 @@ def test_detached_jobs_outlast_an_outage_of_the_master(start):
     wait_for("finished", "killed", "finished", "finished")
 
 
-@pytest.mark.parametrize("command", [["up"], ["node", "start", "agent-1"]])
+@pytest.mark.parametrize(
+    "command", [["up"], ["node", "start", "agent-1"], ["up", "--file", "two.yaml", "--yes"]]
+)
 def test_an_agent_that_returns_in_its_last_missed_ping_keeps_a_new_task(start, name, command):
     pause = 3
     pings = {"agent_ping_timeout": f"{pause}secs", "max_agent_ping_timeouts": "2"}
     cluster = start({"master_flags": pings}, agents=1)
+    groups = [{"name": "agent", "count": 1}, {"name": "cpu", "gpus": 0}]
+    spec = {"driver": "embedded", "master_flags": pings, "agents": groups}
+    Path("two.yaml").write_text(json.dumps(spec))
     [agent] = state(cluster.master_url)["slaves"]
     cluster.agents[0].kill()
     # The master pings from the registration on, so by then the agent has missed two pings.
     time.sleep(max(agent["registered_time"] + 2 * pause + 0.1 - time.time(), 0))
     meslab_cli(*command, "--name", name)
-    result = cluster.run(["sleep", str(pause)])
+    result = cluster.run(["sleep", str(pause)], gpus=1)
     assert (result.exit_code, result.reason) == (0, None)
     # With Mesos's default pings, the agent would take 75 s to find out for itself.
     assert b"No pings from master" not in b"".join(cluster.logs("agent-1"))

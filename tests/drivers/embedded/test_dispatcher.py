@@ -5,6 +5,7 @@ from base64 import b64encode
 
 import psutil
 
+from meslab.base.recordio import NO_OUTPUT
 from meslab.drivers.embedded import programs
 from tests.support.framework import seconds
 from tests.support.observe import eventually, is_alive, pid_in
@@ -50,7 +51,7 @@ def sandbox_of(framework):
 
 def test_many_tasks_leave_no_descriptors_zombies_or_processes(framework):
     launch(framework, dispatched("first", "echo $PPID > pid"))
-    assert [framework.status()["state"] for _ in range(2)] == ["TASK_RUNNING", "TASK_FINISHED"]
+    assert framework.ending()["state"] == "TASK_FINISHED"
     worker = psutil.Process(pid_of(framework, "first"))
     dispatcher = worker.parent()
     eventually(lambda: worker.num_threads() == 1)
@@ -98,3 +99,14 @@ def test_a_kill_ends_one_task_and_sigterm_to_the_container_ends_all(framework):
     assert not any(map(is_alive, others))
     assert framework.read("tasks/a/stdout") == "term\n"
     assert framework.event("FAILURE")["status"] == 0
+
+
+def test_a_lasting_task_is_reported_running_and_only_a_silent_one_as_silent(framework):
+    launch(framework, dispatched("gated", "until [ -e go ]; do sleep 0.01; done"))
+    assert framework.status()["state"] == "TASK_RUNNING"
+    (framework.sandbox / "tasks/gated/go").touch()
+    assert framework.ending()["labels"] == NO_OUTPUT
+
+    scripts = {"out": "echo", "err": "echo >&2", "removed": "rm stdout"}
+    launch(framework, *(dispatched(name, script) for name, script in scripts.items()))
+    assert [status.get("labels") for status in endings(framework, 3).values()] == [None] * 3

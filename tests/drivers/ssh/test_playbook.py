@@ -44,6 +44,9 @@ def test_it_runs_once_takes_an_edit_and_is_removed(inventory, hosts):
         assert play(inventory)[1] == [0, 0]
         assert play(inventory.replace("cpus:3", "cpus:5", 1))[1] == [2, 0]
         eventually(lambda: cpus() == [3, 5])
+        # What an agent with mapped ports leaves when a changed spec removes it.
+        hosts["two"].sh("ip address add 10.250.0.9/32 dev $(ls /sys/class/net | grep ^mlb)")
+        hosts["two"].sh("iptables -t nat -N MESLAB-10.250.0.9")
     finally:
         play(inventory, "down.yml")
         hosts["one"].sh("rm ~ada/.ansible")

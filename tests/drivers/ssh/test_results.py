@@ -70,12 +70,12 @@ def test_the_results_of_a_killed_run_come_at_the_next_contact_beside_newer_work(
 
 
 def test_a_running_job_keeps_its_copy_when_its_results_so_far_are_fetched(cluster):
-    with running("printf 1 >result") as run:
+    with running("printf 1 >result; trap 'printf 22 >result; exit' TERM") as run:
         assert (fetch_results(NAME, Reporter()), files()) == ([], {"result": "1"})
         assert len(copies(cluster)) == 2
         run.send_signal(signal.SIGINT)
         finish(run, 130)
-    assert (files(), copies(cluster)) == ({"result": "1"}, [])
+    assert (files(), copies(cluster)) == ({"result": "22"}, [])
 
 
 def test_results_outlast_a_silent_host_and_stopped_nodes(cluster, hosts):

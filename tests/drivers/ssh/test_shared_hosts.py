@@ -76,7 +76,7 @@ def test_down_waits_for_a_host_that_is_away_and_works_with_all_state_lost(
         assert "no answer over SSH from two" in meslab_cli("down", expect=1).stderr
     assert (hosts["one"].traces(), bool(hosts["two"].traces())) == ([], True)
     shutil.rmtree(tmp_path / "home")
-    assert "that this machine has no record of" in meslab_cli("up", expect=1).stderr
+    assert "This machine has no record of" in meslab_cli("up", expect=1).stderr
     assert meslab_json("down") == {"removed": [name]}
     assert hosts["two"].traces() == []
     assert not listens(url)

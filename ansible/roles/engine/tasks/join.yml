@@ -15,7 +15,7 @@
         dest: /etc/meslab/.joined-{{ engine_user }}
         mode: "0644"
 
-    # The module user cannot change one that comes from a directory service.
+    # Ansible's module `user` cannot change an account that comes from a directory service.
     - name: Add the user to the group
       ansible.builtin.command:
         argv: [gpasswd, --add, "{{ engine_user }}", docker]

@@ -191,8 +191,10 @@ def _take_cards(task: _Task) -> dict[str, str]:
     """Waits until the task has its cards, and returns the variable that tells its launcher."""
     deadline = time.monotonic() + cards.MAX_WAIT
     while not task.cards.take():
-        if time.monotonic() > deadline or task.checks_end.wait(cards.RETRY_PAUSE):  # or is killed
+        if time.monotonic() > deadline:
             raise TimeoutError(cards.STILL_HELD)
+        if task.checks_end.wait(cards.RETRY_PAUSE):
+            raise InterruptedError("The task was killed while it waited for its cards")
     return {cards.TASK_CARDS: " ".join(task.cards.devices)} if task.cards.is_fenced else {}
 
 

@@ -107,7 +107,7 @@ class Executor:
             self._update("TASK_FAILED", message=f"Command could not be started: {error}")
             self._done = True
             return
-        self._update("TASK_RUNNING")
+        self._report_running()
         in_thread(lambda: self._loop.call(self._on_exit, process, process.wait()))
         if task_info.has_checks(task):
             from meslab.drivers.embedded.runtime import checks
@@ -123,6 +123,10 @@ class Executor:
                 each["scalar"]["value"] for each in task["resources"] if each["name"] == "mem"
             )
             self._timers.enter(_MEMORY_INTERVAL, 0, self._check_memory, (mem,))
+
+    def _report_running(self) -> None:
+        if not self._done:
+            self._update("TASK_RUNNING")
 
     def _command(self, task: Json, environment: dict[str, str]) -> Json:
         """Returns the task's CommandInfo. The tests' base image overrides this to run images."""

@@ -11,7 +11,7 @@ import sys
 import threading
 from binascii import a2b_base64
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from meslab.base import recordio
 from meslab.base.recordio import Json
@@ -19,8 +19,17 @@ from meslab.drivers.embedded.runtime import tree
 from meslab.drivers.embedded.runtime.agent_link import StatusSink
 from meslab.drivers.embedded.runtime.executor import OUTPUT_LOST, Executor
 
+_RUNNING_DELAY = 0.02
+
 IDLE: Json = {}
 """The message which says that nothing is left of the last task, so the worker can take another."""
+
+
+class _WorkerExecutor(Executor):
+    """Reports no TASK_RUNNING for a command that ends at once, which halves its cost."""
+
+    def _report_running(self) -> None:
+        self._timers.enter(_RUNNING_DELAY, 0, super()._report_running)
 
 
 class _Channel(StatusSink):
@@ -29,8 +38,17 @@ class _Channel(StatusSink):
         self._connection = connection
 
     def update(self, status: Json) -> None:
+        if status.get("state") == "TASK_FINISHED" and _has_printed_nothing():
+            status = status | {"labels": recordio.NO_OUTPUT}
         if status.get("state") != "TASK_STARTING":  # each update costs a round trip to a framework
             self._connection.sendall(recordio.encode(status) + b"\n")
+
+
+def _has_printed_nothing() -> bool:
+    """Returns whether both files in the current sandbox are there, and are empty."""
+    with suppress(OSError):
+        return not os.path.getsize("stdout") and not os.path.getsize("stderr")
+    return False
 
 
 def serve(connection: socket.socket, environment: dict[str, str]) -> None:
@@ -41,7 +59,7 @@ def serve(connection: socket.socket, environment: dict[str, str]) -> None:
         if event["type"] == "LAUNCH":
             task = event["launch"]["task"]
             sandbox = os.path.join(tasks_folder, task["task_id"]["value"])
-            executor = Executor([], environment | {"MESOS_SANDBOX": sandbox}, channel)
+            executor = _WorkerExecutor([], environment | {"MESOS_SANDBOX": sandbox}, channel)
             arguments = executor, task, sandbox, channel
             threading.Thread(target=_run_task, args=arguments, daemon=True).start()
         executor.deliver(event)  # one that has finished ignores a late KILL
