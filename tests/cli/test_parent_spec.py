@@ -54,6 +54,7 @@ def test_up_uses_the_file_only_if_the_user_says_so(project):
     assert "would start master, agent-1, agent-2, on" in answered("n", "up", "--dry-run")[1]
 
 
+@pytest.mark.slow
 def test_a_default_cluster_comes_first_and_down_asks_about_the_files(
     project, embedded, home, monkeypatch
 ):

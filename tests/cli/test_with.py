@@ -130,6 +130,7 @@ def test_the_command_has_the_terminal_with_its_keys():
         shell.close(force=True)
 
 
+@pytest.mark.slow
 def test_kill_9_leaves_neither_the_cluster_nor_the_command(here):
     # The first process drops the variables and ignores SIGTERM, and another leaves its session.
     script = """

@@ -147,6 +147,7 @@ def test_toil_runs_a_workflow(driver, cluster, clients, shared, tmp_path):
 
 
 @pytest.mark.parametrize("package", LAGGING)
+@pytest.mark.slow
 def test_a_client_that_sees_each_event_late_runs_a_task(lagging, package):
     states, _ = lagging[package].communicate(timeout=MAX_WAIT)
     assert states.split() == ["TASK_STARTING", "TASK_RUNNING", "TASK_FINISHED"]

@@ -58,6 +58,7 @@ def provide(needs, programs, request):
     ],
     indirect=["driver"],
 )
+@pytest.mark.slow
 def test_a_block_runs_and_prints_what_it_shows(block, driver, folder, request):
     (files := Path("page").resolve()).mkdir()
     for name, text in block.files:

@@ -23,6 +23,7 @@ def python():
     return sys.executable
 
 
+@pytest.mark.slow
 def test_two_ranks_on_two_agents_end_with_equal_weights(python, start):
     cluster = start({"agents": SPEC})
     output = meslab_cli(

@@ -13,6 +13,7 @@ OFFLINE = {"GOPROXY": "off", "GOTOOLCHAIN": "local"}
 
 
 @pytest.mark.parametrize("where", ["embedded", pytest.param("docker", marks=pytest.mark.docker)])
+@pytest.mark.slow
 def test_go_test_passes_with_a_private_cluster(where, request, monkeypatch):
     monkeypatch.chdir(CHECKOUT / "examples/go-framework")
     if not shutil.which("go"):

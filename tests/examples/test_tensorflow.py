@@ -34,6 +34,7 @@ def processes(start):
     return start({"agents": SPEC})
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_and_says_on_what(processes):
     words = [sys.executable, "benchmark.py", "--steps", "30"]
     result = processes.run(words, gpus=1, workdir=EXAMPLE)
@@ -41,6 +42,7 @@ def test_the_benchmark_runs_and_says_on_what(processes):
     check_benchmark(result.stdout)
 
 
+@pytest.mark.slow
 def test_a_parameter_server_learns_from_both_workers(processes):
     first = int(processes.agents[0].resources["ports"][1:6])
     ps, *workers = (f"127.0.0.1:{first + offset}" for offset in range(3))

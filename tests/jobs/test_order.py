@@ -170,6 +170,7 @@ def test_grace_is_the_time_that_a_killed_task_has(cluster):
     assert b"".join(cluster.logs(job.id)) == b"saved\n"
 
 
+@pytest.mark.slow
 def test_the_commands_list_wait_and_kill(cluster):
     name = "--name", cluster.name
     ids = [cluster.submit(gated("gate"), gpus=4, label=f"l{n}").id for n in range(3)]

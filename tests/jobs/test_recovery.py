@@ -84,6 +84,7 @@ def test_tasks_that_were_stored_but_never_launched_keep_their_place(cluster, gan
     assert starts("job") == 2
 
 
+@pytest.mark.slow
 def test_after_a_teardown_the_queue_goes_on_and_no_gpu_is_held_twice(cluster):
     stubborn = "trap '' TERM; echo $$ >pid; while :; do sleep 0.05; done"
     first = cluster.submit(stubborn, gpus=4, workdir=".")
@@ -125,6 +126,7 @@ def test_after_a_reboot_up_alone_resumes_the_queue(start):
     assert starts("running") == 1
 
 
+@pytest.mark.slow
 def test_a_lost_master_ends_a_run_and_spares_the_job_beside_it(start):
     cluster = start(agents=1, quick_faults=True)
     job = cluster.submit(gated("job"))

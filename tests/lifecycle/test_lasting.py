@@ -30,6 +30,7 @@ def test_a_spec_that_is_edited_to_match_node_add_or_remove_is_no_change(start):
     assert start(agents=1, gpus=0).status()["agents"] == before["agents"][:1]
 
 
+@pytest.mark.slow
 def test_tasks_and_a_foreground_run_outlast_a_change_of_the_masters_flags(start, name):
     cluster = start(agents=1, quick_faults=True)
     run = spawn("run", "--name", name, *gated("go", "echo done"))
@@ -42,6 +43,7 @@ def test_tasks_and_a_foreground_run_outlast_a_change_of_the_masters_flags(start,
     assert (finish(run).stdout, starts("go")) == ("done\n", 1)
 
 
+@pytest.mark.slow
 def test_a_stop_costs_a_job_only_its_running_tasks_and_not_its_time_limit(start, name):
     cluster = start(agents=1, gpus=1)
     retried = cluster.submit(gated("first"), gpus=1, retries=1, count=2)

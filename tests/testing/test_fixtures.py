@@ -81,10 +81,12 @@ CLEANING = """
 
 
 @pytest.mark.parametrize("where", ["embedded", pytest.param("docker", marks=pytest.mark.docker)])
+@pytest.mark.slow
 def test_each_test_finds_only_what_wider_fixtures_made(project, where, request):
     project.run(CLEANING, f"--meslab-driver={request.getfixturevalue(where)}", summary="3 passed")
 
 
+@pytest.mark.slow
 def test_shapes_are_reused_and_private_clusters_end_with_their_owner(project):
     source = """
         NAMES, PRIVATE = [], []
@@ -122,6 +124,7 @@ def test_shapes_are_reused_and_private_clusters_end_with_their_owner(project):
     project.run(source, summary="5 passed")
 
 
+@pytest.mark.slow
 def test_parameters_patches_and_undone_fixtures_leak_nothing(project):
     source = """
         import urllib3
@@ -150,6 +153,7 @@ def test_parameters_patches_and_undone_fixtures_leak_nothing(project):
     )
 
 
+@pytest.mark.slow
 def test_markers_take_any_key_and_cleaning_copes_with_operators_and_acls(project):
     Path("lab.yaml").write_text("master_flags: {cluster: file, weights: 'a=2'}\nagents: 1")
     Path("delay").write_text("3days")
@@ -225,6 +229,7 @@ NEEDY = """
 """
 
 
+@pytest.mark.slow
 def test_what_the_host_lacks_is_a_skip_with_its_reason_or_else_a_failure(project):
     said = project.run(NEEDY, summary="4 skipped, 1 error")
     for reason in "real GPUs", "fenced GPUs", "Marathon, which the embedded", "3 masters":
@@ -299,6 +304,7 @@ def test_an_attached_cluster_keeps_all_that_the_tests_did_not_make(project, star
     theirs.scheduler.teardown()
 
 
+@pytest.mark.slow
 def test_under_xdist_each_worker_has_its_own(project):
     source = """
         @pytest.mark.parametrize("number", range(4))

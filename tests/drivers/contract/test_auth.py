@@ -50,6 +50,7 @@ def get(url, login=None):
     return urllib3.request("GET", url, headers=headers, retries=False)
 
 
+@pytest.mark.slow
 def test_each_daemon_asks_for_a_login(cluster, secret):
     [agent], logins = cluster.agents, [None, "meslab:wrong", f"meslab:{secret}"]
     logins.append("{principal}:{secret}".format(**FURTHER))
@@ -118,6 +119,7 @@ def test_a_task_group_starts_through_the_agents_api(cluster):
     assert "framework" in cluster.reset()["changes"][0]["message"]
 
 
+@pytest.mark.slow
 def test_commands_work_and_none_shows_the_secret(cluster, secret, home):
     variables = {"MESLAB_NAME": cluster.name}
     job = cluster.submit("echo started; sleep 600", gpus=1)

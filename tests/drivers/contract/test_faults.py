@@ -51,6 +51,7 @@ def test_a_paused_agent_is_unreachable_and_comes_back_with_its_task(cluster, vic
     assert next_other_than(framework, "TASK_UNREACHABLE") == "TASK_RUNNING"
 
 
+@pytest.mark.slow
 def test_an_agent_that_is_cut_off_runs_its_task_on_and_is_healed(cluster, victim):
     framework, agent = victim
     folder = state(agent.url)["flags"]["work_dir"]
@@ -66,6 +67,7 @@ def test_an_agent_that_is_cut_off_runs_its_task_on_and_is_healed(cluster, victim
 
 
 @pytest.mark.parametrize("action", ["kill", "stop"])
+@pytest.mark.slow
 def test_an_agent_that_ends_loses_its_task_and_starts_again(cluster, victim, action):
     framework, agent = victim
     getattr(agent, action)()
@@ -75,6 +77,7 @@ def test_an_agent_that_ends_loses_its_task_and_starts_again(cluster, victim, act
     assert cluster.wait_for_agent(agent.name, timeout=0).id == agent.id
 
 
+@pytest.mark.slow
 def test_a_checkpointed_task_outlives_restarts_of_its_agent(cluster, victim):
     framework, agent = victim
     for _ in range(2):
@@ -139,6 +142,7 @@ def test_each_node_is_a_testinfra_host(cluster):
     assert cluster.node("master").host.run("exit 3").rc == 3
 
 
+@pytest.mark.slow
 def test_agents_come_and_go(cluster, driver, victim):
     framework, agent = victim
     if driver == "ssh":

@@ -48,6 +48,7 @@ def release(run):
     finish(run, 143)
 
 
+@pytest.mark.slow
 def test_four_jobs_share_one_gpu_and_the_fifth_waits(cluster, driver):
     run, opened = holding(
         cluster, 4, "--gpus", 1, "--constraint", "gpu_shared:true", script=OPENABLE
@@ -128,6 +129,7 @@ def test_detached_jobs_run_in_order_and_keep_their_outcomes(cluster, driver):
     assert [job.started for job in jobs] == sorted(job.started for job in jobs)
 
 
+@pytest.mark.slow
 def test_a_detached_job_is_followed_and_killed_from_the_command_line(cluster):
     name = "--name", cluster.name
     words = "run", *name, "--detach", "--resources", "fpgas:2", "sh", "-c", "echo begun; sleep 600"

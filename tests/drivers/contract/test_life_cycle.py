@@ -80,6 +80,7 @@ def test_exec_runs_in_the_node_with_the_users_streams(up, name):
 
 
 @pytest.mark.not_on_hosts
+@pytest.mark.slow
 def test_verify_passes_and_then_fails_without_an_agent(up, name):
     [agent, _] = meslab_json(*up)["agents"]
     checks = {each["id"]: each for each in meslab_json("verify", "--name", name)["checks"]}
@@ -211,6 +212,7 @@ def test_retain_keeps_a_failed_cluster(up, name):
 @pytest.mark.parametrize(
     "damage", [shutil.rmtree, lambda folder: (folder / "state.json").write_text("{")]
 )
+@pytest.mark.slow
 def test_ls_and_down_work_without_the_state(up, name, home, damage):
     url = meslab_json(*up, "--agents", 1)["master_url"]
     damage(home / "clusters" / name)

@@ -33,6 +33,7 @@ def framework(cluster):
     framework.scheduler.teardown()
 
 
+@pytest.mark.slow
 def test_a_task_is_placed_by_a_host_name_that_resolves(cluster, framework):
     hostname, offer = max(framework.offers.items())
     assert socket.gethostbyname(hostname) == offer["url"]["address"]["ip"]

@@ -92,6 +92,7 @@ def test_a_gangs_tasks_find_each_other_across_agents(cluster):
     assert {result.agent for result in results} == {"agent-1", "agent-2"}
 
 
+@pytest.mark.slow
 def test_a_job_is_labelled_waited_for_and_retried_in_its_failed_tasks(name, driver):
     script = "i=$MESLAB_TASK_INDEX; echo out$i; echo err >&2; echo end; [ $i != $BAD ] || exit 4"
     options = "--label", "try [b]1", "--count", 2, "--gpus", 1, "-e", "BAD=1"
@@ -130,6 +131,7 @@ def test_a_detached_job_has_its_folders_until_it_ends(cluster, driver):
     eventually(Path("work/second").exists)  # with no further command
 
 
+@pytest.mark.slow
 def test_a_silent_task_causes_no_polling(cluster, name):
     def reads():
         return sum(

@@ -61,6 +61,7 @@ def assert_as_new(cluster, names):
     assert messages(cluster) == []
 
 
+@pytest.mark.slow
 def test_work_drains_and_maintenance_end_and_the_queue_goes_on(here, name):
     cluster = meslab.up(name=name, agents=2, gpus=2, **here)
     master, (first, second) = Endpoint("master", cluster.master_url), cluster.agents

@@ -154,12 +154,14 @@ def test_a_closed_pipe_ends_the_task(run):
     assert (process.wait(), process.stderr.read()) == (141, "")
 
 
+@pytest.mark.slow
 def test_timeout_kills_even_a_task_that_ignores_sigterm(run, cluster):
     result = meslab_cli(*run, "--timeout", "2s", "sh", "-c", "trap '' TERM; sleep 600", expect=124)
     assert "timed out after 2 s" in result.stderr
     assert running(cluster) == []
 
 
+@pytest.mark.slow
 def test_a_task_gets_its_gpus_share_and_status_shows_it(run, cluster):
     process = spawn(*run, "--gpus", 1, "sleep", 600)
     [task] = eventually(lambda: running(cluster))
@@ -211,6 +213,7 @@ def test_tasks_side_by_side_do_not_tear_each_others_lines(run):
 
 
 @pytest.mark.not_on_hosts
+@pytest.mark.slow
 def test_a_framework_that_hoards_offers_is_named_as_the_cause(run, cluster):
     hoarder = Framework(cluster)
     eventually(lambda: len(state(cluster.master_url)["frameworks"][0]["offers"]) == 2)

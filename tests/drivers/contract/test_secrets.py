@@ -71,6 +71,7 @@ def published(cluster):
     return said
 
 
+@pytest.mark.slow
 def test_a_value_is_in_no_command_line_endpoint_log_or_report(cluster, driver):
     kinds = [[], ["-i", "--workdir", "."], ["-t"]]
     if driver != "embedded":

@@ -80,6 +80,7 @@ def has_volume(cluster, agent):
     return (found.reserved, content) == ({"db": {"disk": 1000}}, "kept\n")
 
 
+@pytest.mark.slow
 def test_stop_ends_jobs_gently_and_up_resumes_the_queue_history_and_volumes(cluster):
     make_volume(cluster, "a-1")
     before, done = ids(cluster), cluster.wait(cluster.submit("echo earlier").id)

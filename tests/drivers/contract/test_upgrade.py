@@ -43,6 +43,7 @@ def installed(tmp_path):
     return installation
 
 
+@pytest.mark.slow
 def test_a_cluster_and_its_jobs_survive(installed, driver, name, request):
     def cli(*words):
         return meslab_cli(words[0], "--name", name, *words[1:], env=installed.env).stdout

@@ -100,6 +100,7 @@ def test_a_task_has_nothing_of_the_guard(cluster):
     assert not [word for word in ("LD_PRELOAD", "MESLAB_GUARD", "native.so") if word in output]
 
 
+@pytest.mark.slow
 def test_chromium_obeys_only_a_trusted_page(cluster, site):
     def visit(name):
         query = f"master={cluster.master_url}&agent={cluster.agents[0].url}&framework={victim}"

@@ -72,6 +72,7 @@ def faults(aws, kind):
 @pytest.mark.parametrize(
     ("kind", "then"), [("crash", "resume"), ("crash", "remove"), ("refused", "resume")]
 )
+@pytest.mark.slow
 def test_a_fault_in_provision(aws, cloud, key_file, others, kind, then):
     choices = cloud.choices(SPOT, [MASTER, AGENT], priced=False)
     aws.lag = 1 if kind == "crash" else 0
@@ -129,6 +130,7 @@ def test_a_fault_in_stopping_and_shrinking(aws, cloud, key_file, others, kind):
 
 
 @pytest.mark.parametrize("kind", ["crash", "refused"])
+@pytest.mark.slow
 def test_a_fault_in_changing_tags_and_profiles(aws, up, cloud, others, kind):
     aws.add_profile("old")
     new = aws.add_profile("new")

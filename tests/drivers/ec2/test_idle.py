@@ -72,6 +72,7 @@ def stays_on(powered_off):
     return not powered_off()
 
 
+@pytest.mark.slow
 def test_every_instance_stops_once_there_is_no_task_and_no_queued_job(cluster):
     settings = settings_for(cluster)
     job = cluster.submit(gated("gate"))

@@ -83,6 +83,7 @@ def test_a_lost_agent_ends_its_task_and_those_that_wait_for_it(start):
     assert "meslab up" in finish(job(cluster), 1).stderr
 
 
+@pytest.mark.slow
 def test_an_agent_that_hangs_is_lost_too(start):
     cluster = start({"master_flags": {"agent_ping_timeout": "1secs"}}, agents=1)
     run = job(cluster)
@@ -91,6 +92,7 @@ def test_an_agent_that_hangs_is_lost_too(start):
     assert "agent-1 was lost" in finish(run, 1).stderr
 
 
+@pytest.mark.slow
 def test_a_lost_master_ends_the_run_and_its_task(start):
     cluster = start(agents=1)
     run = job(cluster, "trap '' TERM; echo $$ > task; echo up; while :; do sleep 1; done")
@@ -219,6 +221,7 @@ def test_detached_jobs_outlast_an_outage_of_the_master(start):
 @pytest.mark.parametrize(
     "command", [["up"], ["node", "start", "agent-1"], ["up", "--file", "two.yaml", "--yes"]]
 )
+@pytest.mark.slow
 def test_an_agent_that_returns_in_its_last_missed_ping_keeps_a_new_task(start, name, command):
     pause = 3
     pings = {"agent_ping_timeout": f"{pause}secs", "max_agent_ping_timeouts": "2"}

@@ -121,6 +121,7 @@ def test_the_default_cluster_takes_5050_if_it_is_free(embedded, taken):
         assert cluster.master_url.endswith(":5050") == (free and not taken)
 
 
+@pytest.mark.slow
 def test_ups_at_once_in_different_homes_take_different_ports(embedded, home, tmp_path):
     homes = [{"MESLAB_HOME": str(tmp_path / name)} for name in "abc"]
     for each in homes:

@@ -43,6 +43,7 @@ def fill(folder, but=0):
     os.truncate(folder / "filling", (folder / "filling").stat().st_size - but)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_down_still_works(small_home, home):
     assert "disk is full while writing" in meslab_cli("up", expect=1).stderr
     shutil.rmtree(small_home / "cache")

@@ -122,6 +122,7 @@ def test_a_task_waits_for_the_cards_of_a_removed_frameworks_task(user, framework
     assert log.read_text().split() == ["old", "new"]
 
 
+@pytest.mark.slow
 def test_another_user_gets_the_free_card_or_hears_who_has_the_rest(user, users):
     other, holders = users[1], "The cluster 'default' of the user nobody holds the cards 0, 1, 2."
     refusal = other.meslab("up", "--gpu-mode", "nvidia", "--gpus", 2, expect=2).stderr
