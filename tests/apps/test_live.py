@@ -130,7 +130,8 @@ def test_apps_come_back_after_an_engine_restart(real_marathon, lab, name):
 def test_a_bad_flag_fails_up_with_marathons_words(real_marathon, name):
     Path("meslab.yaml").write_text("agents: 0\nmarathon_flags: {max_apps: many}")
     message = meslab_cli("up", "--name", name, expect=1).stderr
-    assert "marathon died as it started" in message
+    # The engine may restart Marathon before meslab sees that it has died.
+    assert "marathon died as it started" in message or "marathon dies each time" in message
     assert "max_apps" in message
 
 

@@ -29,8 +29,7 @@ def build_base(number):
     return build(BASE, f"FROM {LAB_BASE}\n{library('common', number)}")
 
 
-@pytest.fixture(scope="module")
-def sources(lab):
+def marathon_dockerfile():
     java = r"#!/bin/sh\necho \"    java.home = /jre\"\n"
     steps = [
         f"FROM {LAB_BASE}",
@@ -42,7 +41,12 @@ def sources(lab):
         "ENV JAVA_HOME=/jre",
         "USER nobody",
     ]
-    build(MARATHON, "\n".join(steps))
+    return "\n".join(steps)
+
+
+@pytest.fixture(scope="module")
+def sources(lab):
+    build(MARATHON, marathon_dockerfile())
     build_base(2)
 
 
@@ -83,9 +87,8 @@ def test_hosts_build_it_unless_the_base_is_only_on_this_machine(sources, hosts, 
     cluster = meslab.up(name=name, driver="ssh", hosts=HOSTS, marathon=False, gpu_mode="virtual")
     assert probe(cluster, provide(cluster, build_base(4))) == "1 4"
 
-    archive = b"".join(client().images.get(MARATHON).save(named=True))
     for host in HOSTS:
-        hosts[host].sh("docker load", input=archive, text=False)
+        hosts[host].sh(f"docker build --tag {MARATHON} -", input=marathon_dockerfile())
         hosts[host].sh(f"docker tag {LAB_BASE} meslab-test/on-hosts")
     image = provide(cluster, "meslab-test/on-hosts")
     assert probe(cluster, image) == "1 1"
