@@ -144,13 +144,13 @@ class Cluster:
         """Returns the node of this name. `master` means the leading master."""
         return nodes.Node(self._node(name)[0].name, self)
 
-    def _node_to_restore(self, name: str, is_paused: bool) -> nodes.Node:
+    def _node_to_restore(self, name: str, prefer_paused: bool) -> nodes.Node:
         """Returns the node to start or resume. Here `master` means a stopped or paused master."""
         if name == "master":
             masters = self._status().masters
             stopped = [each.name for each in masters if each.state == "stopped"]
             paused = [each.name for each in masters if each.name in self._record.faults]
-            name = next(iter(paused + stopped if is_paused else stopped + paused), name)
+            name = next(iter(paused + stopped if prefer_paused else stopped + paused), name)
         return self.node(name)
 
     def kill_leader(self) -> nodes.Node:

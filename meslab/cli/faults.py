@@ -34,7 +34,7 @@ def act(
 ) -> None:
     cluster, action = options.cluster_from(name), str(context.info_name)
     if action in ("start", "resume"):
-        target = cluster._node_to_restore(node, is_paused=action == "resume")
+        target = cluster._node_to_restore(node, prefer_paused=action == "resume")
     else:
         target = cluster.node(node)
     getattr(target, action)()

@@ -68,10 +68,11 @@ class ResultUnpacker:
             else:
                 partial.symlink_to(member.linkname)
             if not _is_identical(partial, path):
-                is_unchanged = stamp_of(path) in (None, self._sent.get(path))
-                partial.replace(path if is_unchanged else self._other_name(path))
-                if is_unchanged:
+                if stamp_of(path) in (None, self._sent.get(path)):  # the user has not changed it
+                    partial.replace(path)
                     self.written[path] = stamp_of(path)
+                else:
+                    partial.replace(self._other_name(path))
         finally:
             partial.unlink(missing_ok=True)
 

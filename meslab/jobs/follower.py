@@ -39,7 +39,10 @@ class OutputSettings:
 
     @property
     def poll_pauses(self) -> tuple[float, ...]:
-        """The pauses between the first reads. Of many short tasks, most end before the first."""
+        """The seconds to wait before each poll of a running task's output.
+
+        A job of many tasks waits longer, so that a short task is read only once, at its end.
+        """
         if self.is_terminal:
             return ()
         return (0.3, 0.3, 0.4) if self.whole_lines else (0.05, 0.1, 0.2, 0.3, 0.4)

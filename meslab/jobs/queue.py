@@ -24,14 +24,13 @@ from meslab.jobs.eligibility import prepare_job, with_eligible_agents
 from meslab.jobs.folder_format import job_folders
 from meslab.jobs.folders import JobFolders
 from meslab.jobs.records import DetachedJob, snapshot_of
-from meslab.jobs.request import Options, Request, request_for, resource_amounts
+from meslab.jobs.request import SIZE_OPTIONS, Options, Request, request_for, resource_amounts
 from meslab.jobs.scheduler.model import JOB_STATES
 from meslab.jobs.submission import NoticeRecorder, submission_for
 from meslab.plan.model import Plan
 
 _MAX_SILENCE = 15.0  # how long the scheduler may fail to answer while its host can be reached
 _PAUSE = 0.2
-_SIZES = {"gpus", "cpus", "mem"}
 _OUT_OF_REACH = "The master's host does not answer. Tasks run on, and meslab keeps trying."
 
 
@@ -90,7 +89,8 @@ class JobQueue:
         if not old.exit_code:
             raise InputError(f"{old.id} has finished, and has no failed task to retry.")
         asked = self._request_of(old.id)
-        resized = _SIZES & resource_amounts(changes.get("resources")).keys()
+        # A new `resources` replaces the old gpus, cpus or mem, if it names them.
+        resized = resource_amounts(changes.get("resources")).keys() & SIZE_OPTIONS
         kept = {key: value for key, value in asked.options().items() if key not in resized}
         options = cast("Options", kept) | changes
         options["env"] = {**asked.job.env, **(changes.get("env") or {})}

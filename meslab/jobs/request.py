@@ -16,6 +16,9 @@ from meslab.spec.resources import parse_resources
 
 Command = str | Sequence[str | os.PathLike[str]]
 
+SIZE_OPTIONS = ("gpus", "cpus", "mem")
+"""The resources that have an option of their own, and that `resources` may name too."""
+
 
 class Options(TypedDict, total=False):
     gpus: int
@@ -78,7 +81,7 @@ def request_for(command: Command, count: int, options: Options) -> Request:
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
     extras = resource_amounts(options.get("resources"))
     sizes: dict[str, Any] = {}
-    for name, given in [(n, options.get(n)) for n in ("gpus", "cpus", "mem")]:
+    for name, given in [(n, options.get(n)) for n in SIZE_OPTIONS]:
         if given and extras.get(name, given) != given:
             raise InputError(f"--{name} and --resources give two amounts of {name}.", "Give one.")
         sizes[name] = extras.pop(name, given)

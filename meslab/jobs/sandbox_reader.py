@@ -61,7 +61,10 @@ class SandboxReader:
         self._has_output = True
 
     def end(self, has_output: bool = True) -> None:
-        """Says that the task writes no more. Any thread may call this."""
+        """Says that the task writes no more. Any thread may call this.
+
+        Without `has_output` the task has printed nothing, so `read_rest` skips its sandbox.
+        """
         with self._lock:
             self._has_output = has_output
             self._ended.set()

@@ -47,11 +47,12 @@ def fetch_results(name: str, reporter: Reporter) -> list[str]:
 
 
 def _fetch_so_far(record: FolderRecord, driver: RemoteHosts) -> None:
+    """Fetches an unfinished job's results, and stores in its record which files were written."""
     job, folder = record.read()
     try:
         driver.fetch_folder(folder)
     finally:
-        if record.path.exists():
+        if record.path.exists():  # its run may have released it meanwhile
             record.write(job, folder)
 
 

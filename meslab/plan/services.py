@@ -17,8 +17,8 @@ CALLBACK_PORT = "LIBPROCESS_PORT"
 
 # These JVMs are small and should start quickly. Marathon's JVM does not see a cgroup's limits.
 _JVM = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1"
-# Marathon's start is mostly the loading of classes, which these options spare the verification and
-# three full collections. Java 8 can share no classes but its own.
+# Marathon spends most of its start loading classes. These options skip bytecode verification, and
+# the full garbage collections that a growing metaspace would cause.
 _MARATHON_JVM = f"{_JVM} -Xverify:none -XX:MetaspaceSize=128m"
 # Java 8 sizes a table by this limit, which some engines leave near 2^30. Any engine allows 4096.
 _OPEN_FILES = 4096

@@ -76,7 +76,7 @@ def wait_until_usable(
             if unready[0] in old_agents:
                 max_wait += max_rejoin
             elif unready[0].role == "agent" and plan.master not in started:
-                max_wait += rejoin  # which an agent takes to notice that the master has dropped it
+                max_wait += rejoin  # the master may have dropped it: see wait_for_next_ping
             if time.monotonic() > progress_at + max_wait:
                 what = f"{unready[0].name} is running, but was not ready after {max_wait:g} s."
                 raise _failure(what, unready[0], driver, "`meslab down` ends a node that hangs.")
@@ -118,7 +118,7 @@ def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Drive
         if pause > _LONG_PING_PAUSE:
             driver.reporter.note(f"Waiting {pause:g} s for the master's next health check.")
         time.sleep(pause + _PING_MARGIN)
-        # A dropped agent is not told. It would only notice after missing all the pings in turn.
+        # A dropped agent is not told, and would reregister only after its own ping timeout.
         registered = _registered_agents(plan, driver)
         for node in agents:
             if node.address not in registered and node.name in driver.running():

@@ -27,8 +27,7 @@ def container_with_shared_volume(engine: Engine, labels: Labels) -> Iterator[str
         agents[0]["ImageID"],
         entrypoint=["sleep", "infinity"],
         environment=NO_CARDS,
-        # `down` finds containers by their project, should this process be killed.
-        labels=labels.with_project,
+        labels=labels.with_project,  # so that `down` finds it if this process is killed
         host_config=api.create_host_config(
             binds=binds, network_mode="none", security_opt=["label=disable"]
         ),

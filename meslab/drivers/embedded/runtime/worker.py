@@ -26,7 +26,7 @@ IDLE: Json = {}
 
 
 class _WorkerExecutor(Executor):
-    """Reports no TASK_RUNNING for a command that ends at once, which halves its cost."""
+    """Delays TASK_RUNNING, so that a command that ends at once sends only its final status."""
 
     def _report_running(self) -> None:
         self._timers.enter(_RUNNING_DELAY, 0, super()._report_running)
