@@ -84,12 +84,10 @@ class TerminalInput:
                 body = self._records(connection.sock, messages)
                 connection.request("POST", "/api/v1", body, self._headers, chunked=True)
             with suppress(*_FAILURES):
-                status = connection.getresponse().status
-                if status == 200:
-                    return []
-                if status != 500:  # as with 409, while another call is open
-                    return messages
-        # The keys may have arrived, and typing them twice is worse than losing them.
+                # While another call is open, the switchboard answers 409 and hangs up. An agent
+                # that is still writing to it reports that as 500.
+                return [] if connection.getresponse().status == 200 else messages
+        # Without an answer the keys may have arrived, and typing them twice is worse than losing them.
         return [message for message in messages if message["type"] == "CONTROL"][-1:]
 
     def _records(self, peer: socket.socket, messages: list[Json]) -> Iterator[bytes]:

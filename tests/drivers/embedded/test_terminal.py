@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from urllib3.connection import HTTPConnection
 
 from meslab.clients.attach import TerminalInput
 from meslab.drivers.embedded import programs
@@ -70,7 +71,20 @@ def test_ctrl_c_ends_the_command_and_not_the_executor(framework):
         assert framework.ending()["message"] == "Command terminated with signal Interrupt"
 
 
-def test_input_that_is_refused_while_another_client_types_arrives_once_afterwards(framework):
+@pytest.mark.parametrize("refusal", [409, 500])
+def test_input_that_is_refused_while_another_client_types_arrives_once_afterwards(
+    framework, monkeypatch, refusal
+):
+    get_response = HTTPConnection.getresponse
+
+    def with_refusal(connection):
+        # A busy agent answered 23 of 665 refused calls with 500, "Broken pipe".
+        response = get_response(connection)
+        if response.status == 409:
+            response.status = refusal
+        return response
+
+    monkeypatch.setattr(HTTPConnection, "getresponse", with_refusal)
     connect = attach(framework, "stty -echo; echo on; grep .")
     shows(framework, "on")
     log = framework.sandbox.parents[8] / "log"
@@ -85,6 +99,7 @@ def test_input_that_is_refused_while_another_client_types_arrives_once_afterward
         second.send(b"second\n")
         eventually(lambda: first.send(b"\n") or calls() > before + 1)
         second.send(b"third\n\x04")
+        shows(framework, "third")
         assert framework.ending()["state"] == "TASK_FINISHED"
     assert framework.read("stdout").split() == ["on", "first", "second", "third"]
 
