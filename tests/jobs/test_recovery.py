@@ -126,6 +126,24 @@ def test_after_a_reboot_up_alone_resumes_the_queue(start):
     assert starts("running") == 1
 
 
+def test_a_master_that_is_confirmed_while_the_scheduler_connects_is_not_called_lost(start, caplog):
+    cluster = start(agents=1)
+    cluster.submit(gated("job"))
+    await_start("job")
+    kill_for_good(cluster)
+    with closing(Database(home.queue_folder(cluster.name))) as database:
+        table = JobTable(database)
+        table.set_variable("master_id", "the id before a reboot")
+        table.commit()
+    cluster.node("master").pause()  # so that the scheduler's first attempt lasts
+    cluster.jobs()
+    cluster._queue().resume()  # as `up` does
+    cluster.node("master").resume()
+    with caplog.at_level("INFO", "meslab"):
+        assert cluster.run(["true"]).exit_code == 0
+    assert "does not answer" not in caplog.text
+
+
 @pytest.mark.slow
 def test_a_lost_master_ends_a_run_and_spares_the_job_beside_it(start):
     cluster = start(agents=1, quick_faults=True)

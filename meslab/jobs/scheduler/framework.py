@@ -35,6 +35,7 @@ class Framework:
         self._agents: list[AgentView] = []
         self._waiting: list[QueuedJob] = []
         self._has_new_offers = self._is_tearing_down = self._is_master_confirmed = False
+        self._expected_master: str | None = None  # the only id that the subscription accepts
         self._outage: tuple[float, str] | None = None  # since when, and why
         self._connect_at = self._busy_at = 0.0
         self._review_at: float | None = None
@@ -246,7 +247,7 @@ class Framework:
             self._on_role_refused,
             self._on_closed,
         )
-        master_id = None if is_trusted else variables.get("master_id")
+        master_id = self._expected_master = None if is_trusted else variables.get("master_id")
         running = (self._table.jobs[task.job] for task in self._table.live.values())
         roles = sorted({"*", *(role_of(job.job) for job in (*running, *self._table.ready()))})
         self._subscription = Subscription(
@@ -285,6 +286,8 @@ class Framework:
         was_subscribed, now = bool(self._offers), time.monotonic()
         self._disconnect()
         if was_subscribed:  # the next attempt shows whether the master is still there
+            return
+        if self._expected_master and self._is_master_confirmed:  # confirmed during this attempt
             return
         if _REMOVED in error.cause:
             self._on_removed()
