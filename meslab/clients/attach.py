@@ -87,7 +87,7 @@ class TerminalInput:
                 # While another call is open, the switchboard answers 409 and hangs up. An agent
                 # that is still writing to it reports that as 500.
                 return [] if connection.getresponse().status == 200 else messages
-        # Without an answer the keys may have arrived, and typing them twice is worse than losing them.
+        # With no answer the keys may have arrived. Typing them twice is worse than losing them.
         return [message for message in messages if message["type"] == "CONTROL"][-1:]
 
     def _records(self, peer: socket.socket, messages: list[Json]) -> Iterator[bytes]:

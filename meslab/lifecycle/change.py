@@ -21,7 +21,7 @@ from meslab.lifecycle.target import Target
 from meslab.lifecycle.work import open_marathon, read_work
 from meslab.plan.changes import NodeChanges, node_changes
 from meslab.plan.model import PlannedNode
-from meslab.state.readiness import wait_for_next_ping, wait_until_usable
+from meslab.state.readiness import wait_until_usable
 from meslab.state.store import Record, Store
 
 
@@ -82,8 +82,7 @@ def _start(driver: Driver, record: Record, nodes: Sequence[PlannedNode]) -> Faul
     else:
         driver.reconnect(spec, record.plan)
     if working := faults.working_part(nodes):
-        wait_until_usable(working, nodes, driver, driver.reporter)
-        wait_for_next_ping(working, nodes, driver)
+        wait_until_usable(working, nodes, driver)
         reactivate_agents(faults)
         resume_queue(record.plan, driver)
     return faults

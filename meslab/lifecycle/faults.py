@@ -14,7 +14,7 @@ from meslab.drivers.registry import open_driver
 from meslab.lifecycle.cards import cards_lock, check_cards_free
 from meslab.lifecycle.jobs import resume_queue
 from meslab.plan.model import Plan, PlannedNode
-from meslab.state.readiness import wait_for_next_ping, wait_until_recovered, wait_until_usable
+from meslab.state.readiness import wait_until_recovered, wait_until_usable
 from meslab.state.store import Record, Store
 
 
@@ -123,9 +123,7 @@ class Faults:
     ) -> None:
         """Waits for as much of the cluster as its remaining faults allow to work."""
         if rest := self.working_part(started):
-            wait_until_usable(rest, started, self.driver, self.driver.reporter)
-            if were_dead:
-                wait_for_next_ping(rest, started, self.driver)
+            wait_until_usable(rest, started, self.driver, were_dead)
             if started:
                 resume_queue(self.record.plan, self.driver)
 

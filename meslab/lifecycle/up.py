@@ -18,7 +18,7 @@ from meslab.lifecycle.target import Target, resolve
 from meslab.plan.facts import Capabilities
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.model import Spec
-from meslab.state.readiness import wait_for_next_ping, wait_until_usable
+from meslab.state.readiness import wait_until_usable
 from meslab.state.store import Record, Store
 
 _NO_CUDA = "CUDA does not run"
@@ -105,8 +105,7 @@ def _start(target: Target, record: Record, retain: bool) -> None:
             driver.start(target.spec, plan, nodes)
         else:
             driver.reconnect(target.spec, plan)
-        wait_until_usable(plan, nodes, driver, driver.reporter)
-        wait_for_next_ping(plan, nodes, driver)
+        wait_until_usable(plan, nodes, driver)
     if record.deactivated:
         from meslab.lifecycle.draining import reactivate_agents
 

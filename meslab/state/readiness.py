@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 
 from meslab.base.errors import MeslabError
-from meslab.base.reporter import Reporter
 from meslab.base.waiting import attempts
 from meslab.clients.endpoint import TIMEOUT, Endpoint, RefusedError, UnreachableError
 from meslab.clients.leader import Leader
@@ -40,12 +39,20 @@ class NodeStartError(MeslabError):
 
 
 def wait_until_usable(
-    plan: Plan, started: Sequence[PlannedNode], driver: Driver, reporter: Reporter
+    plan: Plan, started: Sequence[PlannedNode], driver: Driver, were_dead: bool = True
 ) -> None:
     """Waits until all nodes are ready. Raises MeslabError if one dies or takes too long.
 
     Nodes other than those just `started` may exit and be restarted, as when ZooKeeper returns.
+    `were_dead` is False for agents that were restarted at once, and so have missed no ping.
     """
+    _wait_until_ready(plan, started, driver)
+    if were_dead:
+        _wait_for_next_ping(plan, started, driver)
+
+
+def _wait_until_ready(plan: Plan, started: Sequence[PlannedNode], driver: Driver) -> None:
+    reporter = driver.reporter
     names = [node.name for node in plan.nodes]
     # An agent looks for a restarted master only when it has missed the pings of the last one,
     # which may have had Mesos's default times.
@@ -76,7 +83,7 @@ def wait_until_usable(
             if unready[0] in old_agents:
                 max_wait += max_rejoin
             elif unready[0].role == "agent" and plan.master not in started:
-                max_wait += rejoin  # the master may have dropped it: see wait_for_next_ping
+                max_wait += rejoin  # the master may have dropped it: see _wait_for_next_ping
             if time.monotonic() > progress_at + max_wait:
                 what = f"{unready[0].name} is running, but was not ready after {max_wait:g} s."
                 raise _failure(what, unready[0], driver, "`meslab down` ends a node that hangs.")
@@ -99,7 +106,7 @@ class _CrashLoops:
             raise _failure(f"{node.name} dies each time that it starts.", node, self._driver)
 
 
-def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Driver) -> None:
+def _wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Driver) -> None:
     """Waits until agents that were dead, and are usable again, have answered the master's ping.
 
     The master goes on counting an agent's missed pings when it reregisters. So it may still give
@@ -123,7 +130,7 @@ def wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Drive
         for node in agents:
             if node.address not in registered and node.name in driver.running():
                 driver.restart_agent(node)
-        wait_until_usable(plan, started, driver, driver.reporter)
+        _wait_until_ready(plan, started, driver)
 
 
 def _registered_agents(plan: Plan, driver: Driver) -> dict[tuple[str, int], RegisteredAgent]:
