@@ -1,16 +1,23 @@
-"""An HTTP client for one daemon. It ignores HTTP_PROXY and the like, which are for the internet."""
+"""An HTTP client for one daemon. It ignores HTTP_PROXY and the like, which are for the internet.
+
+urllib3 is imported with the first client. That takes a fifth of the time of a command, and some
+commands need no client, or only once they have started a node or a task.
+"""
+
+from __future__ import annotations
 
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
-
-import urllib3
+from typing import TYPE_CHECKING, Any
 
 from meslab.base import recordio
 from meslab.base.errors import MeslabError
 from meslab.base.login import Login, headers_for
 from meslab.base.recordio import Json
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 TIMEOUT = 10.0
 _CHUNK_SIZE = 1 << 18
@@ -40,15 +47,17 @@ class Endpoint:
     def __init__(
         self, name: str, url: str, timeout: float = TIMEOUT, *, login: Login | None = None
     ) -> None:
+        from urllib3 import PoolManager
+
         self.name = name
         self.url = url
         self.login = login
-        self._pool = urllib3.PoolManager(maxsize=64, retries=False, timeout=timeout)
+        self._pool = PoolManager(maxsize=64, retries=False, timeout=timeout)
 
     def close(self) -> None:
         self._pool.clear()
 
-    def pinned(self) -> "Endpoint":
+    def pinned(self) -> Endpoint:
         """Returns a client that stays with the current daemon. The connection pool is shared."""
         endpoint = Endpoint(self.name, self.url, login=self.login)
         endpoint._pool = self._pool
@@ -59,10 +68,12 @@ class Endpoint:
 
     def download(self, path: str, /, **query: str) -> Iterator[bytes]:
         """Yields a response's body in chunks."""
+        from urllib3.exceptions import HTTPError
+
         try:
             with self._request("GET", path, fields=query, preload_content=False) as response:
                 yield from response.stream(_CHUNK_SIZE)
-        except urllib3.exceptions.HTTPError as error:
+        except HTTPError as error:
             raise UnreachableError(f"{self.name} broke off a download.") from error
 
     def serves(self, path: str) -> bool:
@@ -81,7 +92,7 @@ class Endpoint:
 
     def post(
         self, path: str, call: Json, headers: dict[str, str] | None = None, **options: Any
-    ) -> urllib3.BaseHTTPResponse:
+    ) -> BaseHTTPResponse:
         body, headers = recordio.encode(call), recordio.HEADERS | (headers or {})
         return self._request("POST", path, body=body, headers=headers, **options)
 
@@ -107,12 +118,14 @@ class Endpoint:
             "End the program that is using that port.",
         )
 
-    def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
+    def _request(self, method: str, path: str, **options: Any) -> BaseHTTPResponse:
+        from urllib3.exceptions import HTTPError
+
         fix = f"`meslab status` shows what is running, and `meslab logs {self.name}` why not."
         options["headers"] = options.get("headers", {}) | headers_for(self.login)
         try:
             response = self._pool.request(method, self.url + path, **options)
-        except urllib3.exceptions.HTTPError as error:
+        except HTTPError as error:
             raise UnreachableError(f"{self.name} does not answer at {self.url}.", fix) from error
         if response.status < 300:
             return response

@@ -3,14 +3,15 @@
 import itertools
 import time
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
-
-import urllib3
 
 from meslab.base.errors import RESTART_HINT
 from meslab.clients.endpoint import Endpoint, RedirectError, UnreachableError
 from meslab.plan.model import Plan
+
+if TYPE_CHECKING:
+    from urllib3 import BaseHTTPResponse
 
 ELECTION_SECONDS = 30.0
 """Seconds in which masters that have a quorum elect a leader, and agents find it."""
@@ -36,7 +37,7 @@ class Leader(Endpoint):
         has_quorum = len(running) > len(plan.masters) / 2
         self._max_wait = max_wait if self.can_fail_over and has_quorum else 0.0
 
-    def _request(self, method: str, path: str, **options: Any) -> urllib3.BaseHTTPResponse:
+    def _request(self, method: str, path: str, **options: Any) -> "BaseHTTPResponse":
         deadline = time.monotonic() + self._max_wait
         for attempt in itertools.count(1):
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import shutil
@@ -137,18 +138,29 @@ class EmbeddedDriver(Driver, Resizable):
             cards.write_cards_file(node, self._nodes / node.name)
             for path, secret in (node.secrets or {}).items():
                 write_private(Path(path), secret.encode())
-        starter = subprocess.run(
+        self._run_starter(nodes, environment)
+
+    def _run_starter(self, nodes: Sequence[PlannedNode], environment: dict[str, str]) -> None:
+        """Starts the nodes' processes, and returns once each daemon's process id is on disk."""
+        with subprocess.Popen(
             [*programs.command("starter"), library_path(), self._nodes],
-            input=json.dumps([[n.name, n.role, n.flags, n.hold] for n in nodes]).encode(),
             env=environment | {NODE_VARIABLE: str(self._nodes / STARTER_NAME)},
-            stdout=subprocess.PIPE,  # closed once each daemon's process id is on disk
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,  # which the daemons close
             stderr=subprocess.STDOUT,
             start_new_session=True,
-        )
+        ) as starter:
+            try:
+                # Each caller goes on to poll the master. Here the import overlaps Mesos's loading.
+                importlib.import_module("urllib3")
+                described = [[node.name, node.role, node.flags, node.hold] for node in nodes]
+                output = starter.communicate(json.dumps(described).encode())[0]
+            finally:
+                starter.kill()
         if starter.returncode:
-            output = starter.stdout.decode(errors="replace").strip()
+            cause = output.decode(errors="replace").strip() or describe(starter.returncode)
             raise MeslabError(
-                f"Mesos did not start: {output or describe(starter.returncode)}",
+                f"Mesos did not start: {cause}",
                 f"If {library_path()} is damaged, delete that file, and `up` recreates it.",
             )
 

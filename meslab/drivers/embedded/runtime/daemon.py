@@ -17,10 +17,10 @@ _LOCAL_WORK_DIR, _LOCAL_AGENT_COUNT = 8, 40
 def load(path: str) -> Library:
     """Loads Apache's library. No thread is started, so the process may still fork."""
     abi.load_any(abi.SASL, os.RTLD_GLOBAL)
-    # An agent uses curl for one thing: to learn the size of a URI that it is to cache.
-    has_curl = abi.load_any(abi.CURL, os.RTLD_GLOBAL)
     mesos = Library(path)
-    if not has_curl:
+    # An agent uses curl for one thing: to learn the size of a URI that it is to cache. Loaded
+    # earlier, curl's many libraries would be searched for each of Mesos's own symbols.
+    if not abi.load_any(abi.CURL, os.RTLD_GLOBAL):
         mesos.do_without_curl()
     return mesos
 

@@ -16,10 +16,10 @@ from meslab.drivers.embedded.runtime.supervisor import supervise
 
 def main(arguments: list[str]) -> int:
     library, nodes_folder = arguments
-    nodes = json.load(sys.stdin)
     _reset_signals()
     mesos = daemon.load(library)
     web_guard.install(mesos)
+    nodes = json.load(sys.stdin)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     gc.freeze()  # or each node's collector would write to the pages that they share
     for name, role, flags, hold in nodes:
