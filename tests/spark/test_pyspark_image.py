@@ -8,7 +8,7 @@ import pytest
 import meslab
 from meslab.base.reporter import Reporter
 from meslab.spark.images import EXECUTOR_IMAGE, choose_images, provide_images
-from tests.support.engine import build, client
+from tests.support.engine import build, client, python_dockerfile
 from tests.support.hosts import HOSTS
 
 LAB_BASE = "meslab-lab-base"
@@ -25,8 +25,15 @@ def library(name, number, links=""):
     return f"RUN {source} | {compile_it} && ldconfig"
 
 
+def base_dockerfile(number):
+    tools = "bash", "dirname", "getconf", "grep", "ldd", "ln", "mkdir", "rm"
+    files = [f"/bin/{tool}" for tool in tools]
+    files += "/sbin/ldconfig", "/etc/ld.so.conf", "/etc/ld.so.conf.d/*", "/usr/lib/libcommon.so"
+    return python_dockerfile(f"FROM {LAB_BASE}\n{library('common', number)}", " ".join(files))
+
+
 def build_base(number):
-    return build(BASE, f"FROM {LAB_BASE}\n{library('common', number)}")
+    return build(BASE, base_dockerfile(number))
 
 
 def marathon_dockerfile():
@@ -89,9 +96,9 @@ def test_hosts_build_it_unless_the_base_is_only_on_this_machine(sources, hosts, 
 
     for host in HOSTS:
         hosts[host].sh(f"docker build --tag {MARATHON} -", input=marathon_dockerfile())
-        hosts[host].sh(f"docker tag {LAB_BASE} meslab-test/on-hosts")
+        hosts[host].sh("docker build --tag meslab-test/on-hosts -", input=base_dockerfile(5))
     image = provide(cluster, "meslab-test/on-hosts")
-    assert probe(cluster, image) == "1 1"
+    assert probe(cluster, image) == "1 5"
     assert all(hosts[host].sh(f"docker images -q {image}") for host in HOSTS)
     assert client().images.list(image) == []
 

@@ -62,13 +62,17 @@ def small_image(tag, *steps):
     return build(tag, "\n".join([*lines, "COPY --from=0 /out /", *steps]))
 
 
-def python_image(tag):
-    """Debian's Python with ctypes, and a shell. It loads far faster than the lab's base."""
+def python_dockerfile(first_stage, more_files=""):
+    """Copies Debian's Python with ctypes, and a shell. That loads far faster than the base."""
     programs = "/bin/sh /bin/sleep /usr/bin/python3 $(ls /usr/lib/python3*/lib-dynload/_ctypes.*)"
+    programs += f" {more_files}"
     files = f"{programs} $(ldd {programs} | grep -o '/[^ ]* ')"
     copy = f"for f in {files}; do install -D $f /out$f; done; cp -r /usr/lib/python3.* /out/usr/lib"
-    lines = f"FROM {default_base()}", f"RUN {copy}", "FROM scratch", "COPY --from=0 /out /"
-    return build(tag, "\n".join(lines))
+    return "\n".join([first_stage, f"RUN {copy}", "FROM scratch", "COPY --from=0 /out /"])
+
+
+def python_image(tag):
+    return build(tag, python_dockerfile(f"FROM {default_base()}"))
 
 
 @contextmanager

@@ -37,7 +37,8 @@ def listed(name):
 
 
 def test_up_returns_a_usable_cluster_that_outlives_it_and_down_removes_it(up, name, driver, home):
-    status = meslab_json(*up, "--gpus", 3, "--resources", "fpgas:{a,b}", "--attributes", "rack:r1")
+    up += "--gpus", 3, "--resources", "fpgas:{a,b}", "--attributes", "rack:r1"
+    status = meslab_json(*up)
     assert (status["name"], status["driver"], status["state"]) == (name, driver, "running")
     real = {agent["id"]: agent for agent in state(status["master_url"])["slaves"]}
     assert len(real) == len(status["agents"]) == 2
@@ -47,6 +48,7 @@ def test_up_returns_a_usable_cluster_that_outlives_it_and_down_removes_it(up, na
         assert (agent["resources"]["gpus"], agent["resources"]["fpgas"]) == (3, "{a, b}")
         assert state(agent["url"])["id"] == agent["id"]
     assert meslab_json("status", "--name", name) == status
+    assert meslab_json(*up, "--agents", 2) == status, "a second up with the same spec does nothing"
     assert listed(name) == ["running"]
     assert meslab_json("down", "--name", name) == {"removed": [name]}
     assert not any(
@@ -129,11 +131,6 @@ def test_clusters_side_by_side_share_no_port_and_go_one_by_one(driver, on_driver
             assert len({agent.resources["ports"] for agent in agents}) == 4
         assert not listens(two.master_url)
         assert one.run(["true"], gpus=1).exit_code == 0
-
-
-def test_a_second_up_with_the_same_spec_does_nothing(up):
-    first = meslab_json(*up)
-    assert meslab_json(*up, "--agents", 2) == first
 
 
 @pytest.mark.not_on_hosts
