@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from meslab.apps.marathon_context import MarathonContext
 from meslab.clients.endpoint import UnreachableError
+from meslab.clients.master import UNFINISHED
 from meslab.clients.sandbox import SandboxFile
-from meslab.jobs.ending import UNFINISHED
 
 _MAX_TASKS = 1000
 _TAIL_BYTES, _TAIL_LINES = 16_384, 10

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
@@ -18,7 +19,7 @@ from meslab.base.errors import MeslabError
 _TYPED = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_TYPED, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _SI_KERNEL = 0x80  # Linux's origin of a signal from the terminal
-_POLL = 0.5
+_POLL = 0.03
 
 
 def check_program(program: str) -> None:
@@ -75,12 +76,14 @@ def _cannot_run(program: str, number: int) -> NoReturn:
 def _wait(child: "subprocess.Popen[bytes]", numbers: Sequence[int]) -> int:
     """Waits for the child. Only Linux tells whether a signal came from the terminal."""
     if sys.platform == "linux":
-        awaited = {*numbers, signal.SIGCHLD}
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
         try:
             while child.poll() is None:
-                if (info := signal.sigtimedwait(awaited, _POLL)) and info.si_signo in numbers:
+                # With a timeout that Ctrl-Z outlasts, sigtimedwait would return garbage.
+                if info := signal.sigtimedwait(numbers, 0):
                     _forward(child, info.si_signo, info.si_code == _SI_KERNEL)
+                else:
+                    time.sleep(_POLL)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return child.wait()

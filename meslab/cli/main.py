@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 import time
 from types import FrameType
 from typing import Annotated, Any
@@ -34,6 +35,7 @@ from meslab.cli.options import DEBUG_VARIABLE, Debug
 from meslab.cli.plain_values import skip_needless_validation
 
 _CLEANUP_SECONDS = 20.0
+_REPEAT_PAUSE = 0.05
 
 
 class _RootGroup(TyperGroup):
@@ -127,12 +129,21 @@ class _SignalHandler:
             self._ignore_until = time.monotonic() + _CLEANUP_SECONDS
             raise Interrupted(number)
 
+    def on_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        """Repeats a signal whose exception Python has dropped, as it may during an import."""
+        if isinstance(error := unraisable.exc_value, Interrupted):
+            self._ignore_until = 0.0
+            threading.Timer(_REPEAT_PAUSE, os.kill, [os.getpid(), *error.args]).start()
+        else:
+            sys.__unraisablehook__(unraisable)
+
 
 def main() -> None:
     gc.set_threshold(50_000)  # imports create many objects and little garbage
     # docker-py would import paramiko for this transport. meslab reaches ssh:// engines through ssh.
     sys.modules["docker.transport.sshconn"] = None  # type: ignore[assignment]
     handler = _SignalHandler()
+    sys.unraisablehook = handler.on_unraisable
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores SIGHUP

@@ -12,6 +12,7 @@ from meslab.plan.model import NAME_ATTRIBUTE
 from meslab.spec.resource import Resource
 from meslab.spec.resource_json import from_json
 
+UNFINISHED = ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING")
 QUEUE_FRAMEWORK = "meslab-run"
 """The name of the framework that runs meslab's job queue."""
 _REREGISTER_SECONDS = 10.0

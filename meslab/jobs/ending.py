@@ -6,7 +6,6 @@ from typing import NamedTuple
 from meslab.base.recordio import Json
 from meslab.spec.values import format_value
 
-UNFINISHED = ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING")
 TIMED_OUT = 124
 OUTPUT_REMOVED = "The output is lost: the command removed its sandbox's files."
 _KILLED = 128 + 9

@@ -1,5 +1,6 @@
 """Stops, restarts, pauses and cuts off the nodes of a running cluster, and restores them."""
 
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
@@ -13,6 +14,7 @@ from meslab.drivers.loopback import can_listen
 from meslab.drivers.registry import open_driver
 from meslab.lifecycle.cards import cards_lock, check_cards_free
 from meslab.lifecycle.jobs import resume_queue
+from meslab.plan.flags import ping_pause, ping_seconds
 from meslab.plan.model import Plan, PlannedNode
 from meslab.state.readiness import wait_until_recovered, wait_until_usable
 from meslab.state.store import Record, Store
@@ -58,6 +60,7 @@ class Faults:
             self.start([node])
             return
         self.agent_id(node)
+        began = time.monotonic()
         if not self.driver.restart_agent(node):
             raise MeslabError(
                 f"{node.name} was started by an earlier meslab, whose agents cannot restart "
@@ -66,7 +69,9 @@ class Faults:
                 "which ends the running tasks.",
             )
         wait_until_recovered(node, self.driver)
-        self.wait_for_working_part([node])
+        flags = self.record.plan.master.flags
+        may_be_on_last_ping = time.monotonic() - began > ping_seconds(flags) - ping_pause(flags)
+        self.wait_for_working_part([node], were_dead=may_be_on_last_ping)
 
     def inject(self, node: PlannedNode, fault: Fault) -> None:
         if fault == "cut" and node.role != "agent":

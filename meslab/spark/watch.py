@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 from meslab.base.reporter import Reporter
+from meslab.clients.master import UNFINISHED
 from meslab.clients.sandbox import SandboxFile, sandbox_of
 from meslab.jobs.agents import ClusterAgents
-from meslab.jobs.ending import UNFINISHED
 
 LABEL = "meslab-spark"
 _PAUSE = 0.5

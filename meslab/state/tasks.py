@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from meslab.base.recordio import Json
 from meslab.clients.endpoint import Endpoint
 from meslab.clients.leader import Leader
-from meslab.clients.master import QUEUE_FRAMEWORK, registered_agents
+from meslab.clients.master import QUEUE_FRAMEWORK, UNFINISHED, registered_agents
 from meslab.clients.sandbox import sandbox_of
 from meslab.drivers.interface import Driver
 from meslab.plan.model import Plan
@@ -48,9 +48,12 @@ def _without_ended_jobs(framework: Json) -> Json:
     def job_of(task: Json) -> str:
         return str(task["id"]).partition(".")[0]
 
-    running = set(map(job_of, framework["tasks"]))
-    completed = [task for task in framework["completed_tasks"] if job_of(task) in running]
-    return framework | {"completed_tasks": completed}
+    # An ended task stays in `tasks` until the scheduler has acknowledged its last update.
+    running = {job_of(task) for task in framework["tasks"] if task["state"] in UNFINISHED}
+    return framework | {
+        key: [task for task in framework[key] if job_of(task) in running]
+        for key in ("tasks", "completed_tasks")
+    }
 
 
 def read_tasks(plan: Plan, master: Endpoint, frameworks: list[Json]) -> list[Task]:

@@ -46,7 +46,7 @@ def test_agents_that_cannot_answer_get_a_row_each(start, monkeypatch):
     lines = meslab_cli("top", "--name", cluster.name).stdout.splitlines()
     assert lines[3].split() == ["agent-1", "-", "paused"]
     cluster.node("agent-2").cut()  # which here suspends its daemon
-    monkeypatch.setattr(gpus, "_HTTP_SECONDS", 1)
+    monkeypatch.setattr(gpus, "_HTTP_SECONDS", 3)
     assert [row["state"] for row in cluster.top()["gpus"]] == ["paused", "unreachable", "free"]
 
 

@@ -11,8 +11,7 @@ def shared(embedded, request):
     """One agent with four GPUs and one FPGA."""
     group = {"count": 1, "resources": "cpus:4;mem:2048;gpus:4;fpgas:{f0}"}
     name = request.module.__name__.rpartition("_")[2]
-    spec = {"agents": group, "quick_faults": True}
-    with meslab.up(spec, name=name, driver="embedded") as up:
+    with meslab.up({"agents": group}, name=name, driver="embedded") as up:
         yield up
 
 

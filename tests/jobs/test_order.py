@@ -13,7 +13,7 @@ import pytest
 import meslab
 from tests.support.cli import finish, meslab_cli, meslab_json, spawn
 from tests.support.framework import Framework
-from tests.support.jobs import await_reason, await_start, gated, starts
+from tests.support.jobs import await_reason, await_start, gated, starts, timed_out
 from tests.support.observe import eventually, is_alive, pid_in, state
 
 
@@ -49,7 +49,7 @@ def test_saved_gpus_go_to_no_other_framework_and_the_rest_goes_to_runs(cluster):
     await_reason(cluster, large, "wants 4 GPUs; the most free on one agent is 3")
     other = Framework(cluster, "GPU_RESOURCES")
     assert cluster.run(["true"], **small).exit_code == 0
-    late = cluster.run(["true"], gpus=1, timeout=1, **small)
+    late = timed_out(cluster, gpus=1, **small)
     assert f"saved for {large.id}, which is ahead of it" in late.reason
     other.scheduler.teardown()
     assert cluster.run(["true"], gpus=1, priority=1, **small).exit_code == 0
@@ -82,6 +82,7 @@ def test_a_job_that_waits_for_a_gpu_leaves_the_cpus_to_other_frameworks(cluster)
 
 def test_jobs_start_by_priority_and_then_strictly_by_arrival(cluster):
     blocker = cluster.submit(gated("blocker"), gpus=3)
+    await_start("blocker")
     given = [("big", 4, 0), ("small", 1, 0), ("low", 4, -1), ("urgent", 4, 5)]
     script = "echo $0 >>order"
     jobs = [

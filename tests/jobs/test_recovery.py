@@ -144,6 +144,20 @@ def test_a_master_that_is_confirmed_while_the_scheduler_connects_is_not_called_l
     assert "does not answer" not in caplog.text
 
 
+def test_a_job_runs_after_another_that_was_killed_while_its_executor_started(start):
+    cluster = start(agents=1)
+    # The launcher waits, so that the kill comes first, and so that the executor ends slowly.
+    launcher = home.clusters_folder() / cluster.name / "programs/mesos-containerizer"
+    launcher.write_text(launcher.read_text().replace("exec ", "sleep 0.5; ") + "sleep 1\n")
+    log = launcher.parent.with_name("nodes") / "agent-1/log"
+    job = cluster.submit(["true"])
+    eventually(lambda: "Launching container" in log.read_text())
+    cluster.kill_job(job.id)
+    eventually(lambda: "Shutting down executor" in log.read_text())
+    result = cluster.wait(cluster.submit(["true"]).id, 30)
+    assert (result.exit_code, result.reason) == (0, None)
+
+
 @pytest.mark.slow
 def test_a_lost_master_ends_a_run_and_spares_the_job_beside_it(start):
     cluster = start(agents=1, quick_faults=True)

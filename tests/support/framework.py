@@ -5,8 +5,8 @@ from pathlib import Path
 
 from meslab.base import home
 from meslab.clients.endpoint import Endpoint
+from meslab.clients.master import UNFINISHED
 from meslab.clients.scheduler import Scheduler
-from meslab.jobs.ending import UNFINISHED
 
 RESOURCES = [
     {"name": "cpus", "type": "SCALAR", "scalar": {"value": 0.1}},

@@ -23,3 +23,11 @@ def await_start(name):
 
 def await_reason(cluster, job, text):
     meslab.wait_until(lambda: cluster.job(job.id).reason, lambda reason: text in (reason or ""))
+
+
+def timed_out(cluster, **options):
+    """Returns a run that got no resources. It is repeated if it ended before the queue knew why."""
+    return meslab.wait_until(
+        lambda: cluster.run(["true"], timeout=1, **options),
+        lambda result: not (result.reason or "").endswith("never started."),
+    )

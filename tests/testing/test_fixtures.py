@@ -258,9 +258,11 @@ def test_a_failure_is_reported_with_its_causes_and_its_cluster_can_be_kept(proje
     """
     said = project.run(source, "--meslab-keep", summary="1 failed, 2 passed")
     with meslab.connect(re.search(r"`meslab down --name (\S+)`", said)[1]) as kept:
-        frameworks = state(kept.master_url)["frameworks"]
+        meslab.wait_until(  # the queue's framework leaves a second after its last job
+            lambda: [each["name"] for each in state(kept.master_url)["frameworks"]],
+            lambda names: names == ["blind"],
+        )
         kept.down()
-    assert [each["name"] for each in frameworks] == ["blind"]
     assert " s for 1 in TASK_RUNNING" in said
     assert "'blind' lacks the capability GPU_RESOURCES" in said
     assert "'meslab-run' lacks" not in said

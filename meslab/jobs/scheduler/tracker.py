@@ -12,8 +12,9 @@ from typing import TypeVar
 from meslab.base.errors import MeslabError
 from meslab.base.recordio import NO_OUTPUT, Json
 from meslab.clients.endpoint import Endpoint
+from meslab.clients.master import UNFINISHED
 from meslab.clients.sandbox import SandboxFile
-from meslab.jobs.ending import OUTPUT_REMOVED, UNFINISHED, ending_of
+from meslab.jobs.ending import OUTPUT_REMOVED, ending_of
 from meslab.jobs.scheduler import agent_calls
 from meslab.jobs.scheduler.loop import Loop
 from meslab.jobs.scheduler.model import Outcome, Settings, TaskRecord
@@ -191,6 +192,9 @@ class TaskTracker:
         if re.search(r"Requested \d+ gpus but only", status.get("message", "")):
             self._gpus_busy_since = self._gpus_busy_since or time.monotonic()
             return time.monotonic() - self._gpus_busy_since < _GPU_MAX_WAIT
+        # The agent ends a new dispatcher whose only task was killed, and meanwhile drops others.
+        if (status["state"], status.get("message")) == ("TASK_LOST", "Executor terminating"):
+            return True
         return status.get("reason") == "REASON_INVALID_OFFERS"
 
     def _withdraw(self, task: TaskRecord) -> None:

@@ -142,6 +142,9 @@ def test_commands_work_and_none_shows_the_secret(cluster, secret, home):
     assert set(plan["nodes"][0]["secrets"].values()) == {"(hidden)"}
     assert secret not in str(shown)
 
+    # The agent removes some folders when the queue's framework has gone.
+    agent_state = f"{cluster.agents[0].url}/state"
+    meslab.wait_until(lambda: not get(agent_state, f"meslab:{secret}").json()["frameworks"])
     files = (each for each in home.rglob("*") if each.is_file() and "cache" not in each.parts)
     holders = {each: each.stat().st_mode for each in files if secret.encode() in each.read_bytes()}
     assert home / "clusters/auth/state.json" in holders

@@ -6,7 +6,7 @@ import meslab
 from tests.support.cli import meslab_cli, meslab_json
 from tests.support.engine import NO_CARDS
 from tests.support.framework import TASK_ID, Framework
-from tests.support.observe import state
+from tests.support.observe import eventually, state
 
 TICKING = "while sleep 0.05; do echo tick; done"
 
@@ -100,7 +100,7 @@ def test_a_task_that_is_not_checkpointed_ends_when_its_agent_restarts(cluster):
     [task] = cluster.wait_for_tasks(framework=framework.scheduler.framework_id)
     agent = cluster.node(task.agent)
     look = "grep -qsx '601[6]' -z /proc/[0-9]*/cmdline"
-    assert agent.host.run(look).rc == 0
+    meslab.wait_until(lambda: agent.host.run(look).rc == 0)
     agent.restart()
     assert next_other_than(framework, "TASK_RUNNING") == "TASK_LOST"
     meslab.wait_until(lambda: agent.host.run(look).rc != 0)
@@ -127,6 +127,8 @@ def test_the_leader_is_killed_and_started(cluster):
 def test_up_mends_every_fault(cluster, driver, on_driver):
     cluster.agents[0].cut()
     cluster.agents[1].pause()
+    # Otherwise the master may drop an agent just after `up`, for the pings that it has missed.
+    eventually(lambda: not state(cluster.master_url)["slaves"])
     cluster.node("master").pause()
     assert cluster.status()["master_state"] == "unresponsive"
     meslab.up(name="faults", gpu_mode=NO_CARDS[driver], **on_driver)

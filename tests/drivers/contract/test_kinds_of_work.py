@@ -10,6 +10,7 @@ import meslab
 from tests.support.cards import OPENABLE
 from tests.support.cli import finish, meslab_cli, meslab_json, spawn
 from tests.support.engine import CHECKOUT, NO_CARDS
+from tests.support.jobs import timed_out
 from tests.support.observe import eventually, processes_mentioning, state
 
 EXAMPLES = CHECKOUT / "examples"
@@ -55,7 +56,7 @@ def test_four_jobs_share_one_gpu_and_the_fifth_waits(cluster, driver):
     )
     if driver != "embedded":
         assert (len(set(opened)), len(opened[0].split())) == (1, 1)
-    fifth = cluster.run(["true"], gpus=1, constraints={"gpu_shared": True}, timeout=1.5)
+    fifth = timed_out(cluster, gpus=1, constraints={"gpu_shared": True})
     assert (fifth.agent, "the most free on one agent is 0" in fifth.reason) == (None, True)
     assert cluster.run(["true"], gpus=1).agent == "whole-1"
     row = meslab_cli("status", "--name", cluster.name).stdout.partition("\nsmall-1")[2]
@@ -79,7 +80,7 @@ def test_a_role_has_its_own_gpus_first_and_two_gpus_are_never_two_slots(cluster)
 def test_each_task_is_told_its_own_item_of_a_set(cluster):
     run, items = holding(cluster, 2, "--resources", "fpgas:1", script="echo $MESLAB_FPGAS")
     assert sorted(items) == ["f0", "f1"]
-    third = cluster.run(["true"], resources={"fpgas": 1}, timeout=1.5)
+    third = timed_out(cluster, resources={"fpgas": 1})
     assert "wants 1 of fpgas; the most free on one agent is 0" in third.reason
     release(run)
     both = cluster.run("echo $MESLAB_FPGAS $MESLAB_PORTS", resources="fpgas:2;ports:2")

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import subprocess
+import time
 from pathlib import Path
 
 import pexpect
@@ -139,10 +140,11 @@ def test_a_silent_task_causes_no_polling(cluster, name):
         )
 
     gate = f"/tmp/gate-{secrets.token_hex(8)}"
-    script = f"sleep 2; echo a; sleep 2; echo b; until rm {gate} 2>/dev/null; do sleep 0.1; done"
+    script = f"sleep 2; echo a; sleep 3; echo b; until rm {gate} 2>/dev/null; do sleep 0.1; done"
     run = spawn("run", *name, "sh", "-c", script)
     detached = cluster.submit("sleep 600")
     assert run.stdout.readline() == "a\n"
+    time.sleep(1.2)  # a client that heard late of the start may still make its first polls
     before = reads()
     assert (before > 0, run.stdout.readline(), reads()) == (True, "b\n", before)
     cluster.kill_job(detached.id)

@@ -12,6 +12,7 @@ import meslab
 from tests.support.cli import finish, meslab_cli, spawn
 from tests.support.engine import NO_CARDS
 from tests.support.framework import Framework
+from tests.support.jobs import timed_out
 from tests.support.observe import eventually, state, tasks
 
 UNTIL_RELEASED = "until [ -e $RELEASE ]; do sleep 0.05; done"
@@ -189,7 +190,7 @@ def test_eight_one_gpu_jobs_on_four_gpus_run_four_at_a_time(run, cluster, shells
     processes = [spawn(*run, *options, "sh", "-c", script) for _ in range(shells)]
     eventually(lambda: len(cluster.jobs(all=True, state=["waiting", "running"])) == shells)
     eventually(lambda: len(running(cluster)) == 4)
-    late = cluster.run(["true"], gpus=1, timeout=1.5)
+    late = timed_out(cluster, gpus=1)
     assert (late.exit_code, late.agent) == (124, None)
     assert "wants 1 GPU; the most free on one agent is 0" in late.reason
     assert len(tasks(cluster.master_url)) == 4

@@ -98,7 +98,8 @@ def test_stop_ends_jobs_gently_and_up_resumes_the_queue_history_and_volumes(clus
     assert cluster.status()["state"] == "stopped"
     assert cluster.driver == "ssh" or not any(map(listens, urls))  # a tunnel keeps its ports
     assert cluster.job(waiting[0]).reason.startswith("The cluster is stopped.")
-    for words, code in (["status"], 0), (["ls"], 0), (["run", "true"], 1), (["doctor"], 1):
+    doctor = ["doctor", "--timeout", 60]
+    for words, code in (["status"], 0), (["ls"], 0), (["run", "true"], 1), (doctor, 1):
         result = meslab_cli(words[0], *NAMED, *words[1:], expect=code)
         assert re.search("`meslab up.*` resumes", result.stdout + result.stderr)
     assert meslab_json("stop", *NAMED)["ended"] == []

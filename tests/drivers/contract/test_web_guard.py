@@ -61,7 +61,7 @@ def assert_guarded(cluster, url):
 def test_the_master_and_the_agent_follow_the_table(cluster):
     assert_guarded(cluster, cluster.master_url)
     assert_guarded(cluster, cluster.agents[0].url)
-    report = spawn("doctor", "--name", cluster.name).communicate(timeout=120)[0]
+    report = spawn("doctor", "--timeout", 60, "--name", cluster.name).communicate(timeout=120)[0]
     assert "The nodes refuse the requests of foreign web pages." in " ".join(report.split())
 
 

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -92,14 +93,20 @@ def test_down_without_the_state_folder_removes_all_that_is_labelled_and_no_more(
         guest.remove(force=True)
 
 
+def keep_up_waiting():
+    Path("meslab.yaml").write_text("agents: {flags: {registration_backoff_factor: 1days}}")
+
+
 @pytest.mark.parametrize("things", [1, 4, 6])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_up_leaves_nothing(docker, name, number, things):
+    keep_up_waiting()
     process = spawn("up", "--no-marathon", "--name", name, "--agents", 3)
     eventually(lambda: len(made_for(name)) >= things)
     process.send_signal(number)
     finish(process, 130 if number == signal.SIGINT else -number)
     if number == signal.SIGKILL:
+        time.sleep(2)  # in which the engine completes the dead process's requests
         meslab_cli("down", "--name", name)
     assert made_for(name) == []
 
@@ -130,6 +137,7 @@ def test_an_engine_that_stops_midway_is_named_and_nothing_is_left(lab, start, na
     start()
     run = spawn("run", "--name", name, "--", "sh", "-c", "echo on; sleep 600")
     assert run.stdout.readline() == "on\n"
+    keep_up_waiting()
     up = spawn("up", "--no-marathon", "--name", late := f"{name}-late", "--agents", 4)
     eventually(lambda: len(made_for(late)) >= 4)
     up.send_signal(signal.SIGSTOP)  # an engine takes longer to stop than `up` to end

@@ -53,10 +53,11 @@ def test_down_finds_tasks_after_all_of_meslabs_own_processes_were_killed(start):
     task = pid_in(Path("task"))
     parents = psutil.Process(task).parents()
     ancestors = parents[: [each.name() for each in parents].index("meslab-node") + 1]
+    for process in ancestors:  # first, or the scheduler would have the dead run's task killed
+        process.suspend()
     run.kill()
-    for send in psutil.Process.suspend, psutil.Process.kill:
-        for process in ancestors:
-            send(process)
+    for process in ancestors:
+        process.kill()
     assert is_alive(task)
     cluster.down()
     assert not is_alive(task)
@@ -178,12 +179,13 @@ def test_after_kill_9_of_up_both_down_and_up_work(embedded, name, home, moment, 
 
 
 def test_a_second_ctrl_c_does_not_cut_the_rollback_short(embedded, name, home):
+    Path("meslab.yaml").write_text("agents: {flags: {registration_backoff_factor: 1days}}")
     process = spawn("up", "--name", name, "--agents", 8)
     eventually((home / "clusters" / name / "nodes/agent-1").exists)
     for _ in range(10):
         process.send_signal(signal.SIGINT)
         time.sleep(0.02)
-    process.communicate()
+    assert "Interrupted." in process.communicate()[1]
     assert leftovers(name) == []
     assert meslab_json("ls", "--name", name) == []
 

@@ -14,7 +14,9 @@ CHECK |= {"delay_seconds": 0, "interval_seconds": 0.05, "timeout_seconds": 60}
 
 @pytest.fixture(scope="module")
 def cluster(embedded):
-    with meslab.up(name="reconnection", driver="embedded", agents=1) as cluster:
+    # A restarted agent waits this long for its executors. Mesos's 2 s are few on a busy machine.
+    agents = {"count": 1, "flags": {"executor_reregistration_timeout": "4secs"}}
+    with meslab.up({"agents": agents}, name="reconnection", driver="embedded") as cluster:
         yield cluster
 
 

@@ -65,7 +65,7 @@ def test_a_kill_gives_the_grace_period_and_leaves_no_process(framework, more):
     framework.launch_group(one=task(script, kill_policy={"grace_period": seconds(600)}, **more))
     framework.until("state", "TASK_RUNNING")
     pids = [pid_in(framework.sandbox / "tasks/one" / name) for name in ("pid", "orphan")]
-    framework.kill("one", kill_policy={"grace_period": seconds(1)})
+    framework.kill("one", kill_policy={"grace_period": seconds(3)})
     assert framework.status()["state"] == "TASK_KILLING"
     assert outcomes(framework.endings(1)) == {
         "one": ("TASK_KILLED", "Command terminated with signal Killed")

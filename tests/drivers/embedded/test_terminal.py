@@ -32,7 +32,8 @@ def shows(framework, text):
 
 def switchboard_of(framework):
     """Returns the process, and the path of its socket."""
-    [record] = framework.sandbox.parents[8].glob("*/containers/*/io_switchboard")
+    container = framework.sandbox.resolve().name
+    [record] = framework.sandbox.parents[8].glob(f"*/containers/{container}/io_switchboard")
     return psutil.Process(int((record / "pid").read_text())), Path((record / "socket").read_text())
 
 

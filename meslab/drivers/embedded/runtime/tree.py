@@ -153,8 +153,10 @@ def kill_descendants() -> None:
 def contain(work: Callable[[], int], after_fork: Callable[[], None] | None = None) -> int:
     """Runs `work` in a child, then kills all that it started. Returns the child's wait status."""
     become_container()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)  # until they can be passed on
     if (child := os.fork()) == 0:
         try:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             os._exit(work())
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)
@@ -163,6 +165,7 @@ def contain(work: Callable[[], int], after_fork: Callable[[], None] | None = Non
         after_fork()
     for number in _FORWARDED:
         signal.signal(number, lambda received, _: send([child], received))
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     status = wait_for(child)
     for number in _FORWARDED:
         signal.signal(number, signal.SIG_IGN)
