@@ -28,7 +28,8 @@ def library(name, number, links=""):
 def base_dockerfile(number):
     tools = "bash", "dirname", "getconf", "grep", "ldd", "ln", "mkdir", "rm"
     files = [f"/bin/{tool}" for tool in tools]
-    files += "/sbin/ldconfig", "/etc/ld.so.conf", "/etc/ld.so.conf.d/*", "/usr/lib/libcommon.so"
+    files += "/sbin/ldconfig", "/etc/passwd", "/etc/ld.so.conf", "/etc/ld.so.conf.d/*"
+    files += ["/usr/lib/libcommon.so"]
     return python_dockerfile(f"FROM {LAB_BASE}\n{library('common', number)}", " ".join(files))
 
 
