@@ -8,6 +8,8 @@ from typing import Any
 Json = dict[str, Any]
 
 HEADERS = {"Content-Type": "application/json", "Accept": "application/json"}
+NO_SUCH_ROUTE = b"404 Not Found."
+"""The body of libprocess's answer to an unknown path. The APIs' own 404s name what is missing."""
 NO_OUTPUT = {"labels": [{"key": "meslab.no_output"}]}
 """The labels of a final status whose task has printed nothing, so its sandbox need not be read."""
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 TIMEOUT = 10.0
 _CHUNK_SIZE = 1 << 18
+_MESOS_APIS = ("/api/v1", "/state")
 
 
 class UnreachableError(MeslabError):
@@ -129,12 +130,14 @@ class Endpoint:
             raise UnreachableError(f"{self.name} does not answer at {self.url}.", fix) from error
         if response.status < 300:
             return response
-        reason = response.data.decode(errors="replace").strip() or response.reason
+        reason = response.data.decode(errors="replace").strip().rstrip(".") or response.reason
         if response.status == 307:
             raise RedirectError(
                 f"{self.name} is not the leading master.", response.headers["Location"]
             )
-        if response.status in (502, 503):
+        # A daemon listens before it has its routes, and meanwhile finds none of them.
+        lacks_routes = path.startswith(_MESOS_APIS) and response.data == recordio.NO_SUCH_ROUTE
+        if response.status in (502, 503) or lacks_routes:
             raise UnreachableError(f"{self.name} is not ready: {reason}.", fix)
         raise RefusedError(
             f"{self.name} refused a request: {reason}.", response.status, response.data

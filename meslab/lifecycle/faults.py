@@ -13,7 +13,7 @@ from meslab.drivers.interface import Driver, Fault
 from meslab.drivers.loopback import can_listen
 from meslab.drivers.registry import open_driver
 from meslab.lifecycle.cards import cards_lock, check_cards_free
-from meslab.lifecycle.jobs import resume_queue
+from meslab.lifecycle.jobs import remove_idle_dispatchers, resume_queue
 from meslab.plan.flags import ping_pause, ping_seconds
 from meslab.plan.model import Plan, PlannedNode
 from meslab.state.readiness import wait_until_recovered, wait_until_usable
@@ -81,6 +81,8 @@ class Faults:
         if (present := self.record.faults.get(node.name)) not in (None, fault):
             raise MeslabError(f"{node.name} is {present} already.", "Resume the node first.")
         self.agent_id(node)
+        if node.role == "agent" and not present:
+            remove_idle_dispatchers(self.record.plan, self.driver, node)
         self._store_fault(node, fault)  # first, so that the fault can be ended after a crash
         self.driver.set_fault(self.record.plan, node, fault, on=True)
 

@@ -1,14 +1,19 @@
 """Keeps a cluster's job queue in step with its nodes. The queue's code is loaded only if needed."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from meslab.base import home
 from meslab.base.errors import MeslabError
+from meslab.base.waiting import poll
 from meslab.base.wording import listed
+from meslab.clients.endpoint import Endpoint
+from meslab.clients.master import QUEUE_FRAMEWORK
 from meslab.drivers.interface import Driver
-from meslab.plan.model import Plan
+from meslab.plan.model import Plan, PlannedNode
+
+_MAX_AGENT_WAIT = 5.0
 
 
 class Interruption(NamedTuple):
@@ -69,6 +74,29 @@ def resume_queue(plan: Plan, driver: Driver) -> None:
             JobQueue(plan, driver, driver.reporter).resume()
         except (MeslabError, OSError) as error:
             driver.reporter.warn(f"the job queue was not resumed: {getattr(error, 'cause', error)}")
+
+
+def remove_idle_dispatchers(plan: Plan, driver: Driver, agent: PlannedNode) -> None:
+    """Tears the queue's framework down if it has no job, and waits until the agent has followed.
+
+    Call it before the agent falls silent. An agent that the master has dropped must not return with
+    the executor of a removed framework: Mesos's master then aborts when it drops that agent again.
+    """
+    if not home.jobs_folder(driver.cluster).exists():
+        return
+    from meslab.jobs.queue import JobQueue
+
+    queue = JobQueue(plan, driver, driver.reporter)
+    endpoint = Endpoint(agent.name, driver.url(agent.address), _MAX_AGENT_WAIT, login=agent.login)
+
+    def has_dispatcher() -> bool:
+        frameworks = endpoint.operator("GET_FRAMEWORKS").get("frameworks", [])
+        return any(each["framework_info"]["name"] == QUEUE_FRAMEWORK for each in frameworks)
+
+    with suppress(MeslabError, OSError), closing(endpoint):
+        if has_dispatcher() and not queue.unfinished():
+            queue.release()
+            poll(lambda: not has_dispatcher(), _MAX_AGENT_WAIT, 0.02)
 
 
 def stop_queue(cluster: str) -> None:

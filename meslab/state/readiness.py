@@ -157,7 +157,7 @@ def wait_until_recovered(agent: PlannedNode, driver: Driver) -> None:
 def _unready_nodes(plan: Plan, driver: Driver, master: Endpoint) -> list[PlannedNode]:
     try:
         registered = registered_agents(master)
-    except (UnreachableError, RefusedError):  # a master listens before it has its routes
+    except (UnreachableError, RefusedError):
         return list(plan.nodes)
     unready = []
     for node in plan.agents:

@@ -33,6 +33,14 @@ _UNKNOWN = "The task is lost: neither the master nor {} knows it, as after a reb
 _SILENT = "The task is lost: the master does not know it, and {} does not answer."
 _MAX_AGENT_SILENCE = 15.0
 # The master's own reports of a final state lack the exit code. The agent resends that in full.
+# Why an agent drops a task whose executor is ending, as a new dispatcher does if its only task is
+# killed. The messages are those of Slave::__run.
+_EXECUTOR_WAS_ENDING = (
+    "Executor terminating",
+    "Executor terminated",
+    "Master wants to launch executor, but one already exists",
+    "No executor is expected to launch and there is none running",
+)
 _MASTER_REPORTS = ("REASON_RECONCILIATION", "REASON_AGENT_REREGISTERED")
 
 
@@ -192,8 +200,7 @@ class TaskTracker:
         if re.search(r"Requested \d+ gpus but only", status.get("message", "")):
             self._gpus_busy_since = self._gpus_busy_since or time.monotonic()
             return time.monotonic() - self._gpus_busy_since < _GPU_MAX_WAIT
-        # The agent ends a new dispatcher whose only task was killed, and meanwhile drops others.
-        if (status["state"], status.get("message")) == ("TASK_LOST", "Executor terminating"):
+        if status["state"] == "TASK_LOST" and status.get("message") in _EXECUTOR_WAS_ENDING:
             return True
         return status.get("reason") == "REASON_INVALID_OFFERS"
 

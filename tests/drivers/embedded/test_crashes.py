@@ -64,6 +64,18 @@ def test_down_finds_tasks_after_all_of_meslabs_own_processes_were_killed(start):
     finish(run, -signal.SIGKILL)
 
 
+@pytest.mark.slow
+def test_the_master_outlives_an_agent_that_is_lost_twice_just_after_a_run(start):
+    cluster = start(agents=1, quick_faults=True)
+    [agent] = cluster.agents
+    assert cluster.run(["true"]).exit_code == 0
+    for _ in range(2):
+        agent.pause()
+        eventually(lambda: not state(cluster.master_url)["slaves"])
+        agent.resume()
+    assert cluster.run(["true"]).exit_code == 0
+
+
 def test_down_removes_what_a_task_made_read_only(start, name, home):
     cluster = start(agents=1)
     assert cluster.run("mkdir -p a/b && touch a/b/c && chmod 0 a/b a").exit_code == 0

@@ -95,11 +95,11 @@ class Container:
         response = connection.getresponse()
         if response.status < 300:
             return response
-        body = response.read().decode(errors="replace")
-        # A 404 with no body comes from an agent that has not yet installed its routes.
-        if response.status == 503 or (response.status == 404 and not body):
+        body = response.read()
+        if response.status == 503 or body == recordio.NO_SUCH_ROUTE:  # it has no routes yet
             raise AgentAwayError
-        raise RefusedError(body or f"The agent answered {kind} with '{response.reason}'")
+        reason = body.decode(errors="replace")
+        raise RefusedError(reason or f"The agent answered {kind} with '{response.reason}'")
 
 
 def _login() -> dict[str, str]:
