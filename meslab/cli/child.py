@@ -9,7 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from typing import NoReturn
@@ -19,7 +19,6 @@ from meslab.base.errors import MeslabError
 _TYPED = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_TYPED, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _SI_KERNEL = 0x80  # Linux's origin of a signal from the terminal
-_POLL = 0.03
 
 
 def check_program(program: str) -> None:
@@ -76,14 +75,20 @@ def _cannot_run(program: str, number: int) -> NoReturn:
 def _wait(child: "subprocess.Popen[bytes]", numbers: Sequence[int]) -> int:
     """Waits for the child. Only Linux tells whether a signal came from the terminal."""
     if sys.platform == "linux":
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        awaited, waiter = {*numbers, signal.SIGCHLD}, threading.get_ident()
+
+        def report_exit() -> None:  # the kernel's own SIGCHLD may go to another thread
+            with suppress(ChildProcessError):
+                os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
+                signal.pthread_kill(waiter, signal.SIGCHLD)
+
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
         try:
+            threading.Thread(target=report_exit, daemon=True).start()
+            # Not sigtimedwait, which returns garbage if Ctrl-Z outlasts its timeout.
             while child.poll() is None:
-                # With a timeout that Ctrl-Z outlasts, sigtimedwait would return garbage.
-                if info := signal.sigtimedwait(numbers, 0):
+                if (info := signal.sigwaitinfo(awaited)).si_signo in numbers:
                     _forward(child, info.si_signo, info.si_code == _SI_KERNEL)
-                else:
-                    time.sleep(_POLL)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return child.wait()

@@ -81,7 +81,7 @@ class Faults:
         if (present := self.record.faults.get(node.name)) not in (None, fault):
             raise MeslabError(f"{node.name} is {present} already.", "Resume the node first.")
         self.agent_id(node)
-        if node.role == "agent" and not present:
+        if node.role == "agent" and not present and self.working_part():
             remove_idle_dispatchers(self.record.plan, self.driver, node)
         self._store_fault(node, fault)  # first, so that the fault can be ended after a crash
         self.driver.set_fault(self.record.plan, node, fault, on=True)

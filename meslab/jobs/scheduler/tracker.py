@@ -27,12 +27,11 @@ _T = TypeVar("_T")
 
 _RECONCILE_INTERVAL = 2.0
 _KILL_MARGIN = 5.0  # the seconds after a task's grace period in which Mesos must confirm a kill
-_GPU_MAX_WAIT = 30.0
+_MAX_RELAUNCHING = 30.0  # the seconds after which a task that no agent starts counts as failed
 _CARDS_PAUSES = (0.1, 0.5, 2.0, 10.0)
 _UNKNOWN = "The task is lost: neither the master nor {} knows it, as after a reboot."
 _SILENT = "The task is lost: the master does not know it, and {} does not answer."
 _MAX_AGENT_SILENCE = 15.0
-# The master's own reports of a final state lack the exit code. The agent resends that in full.
 # Why an agent drops a task whose executor is ending, as a new dispatcher does if its only task is
 # killed. The messages are those of Slave::__run.
 _EXECUTOR_WAS_ENDING = (
@@ -41,6 +40,7 @@ _EXECUTOR_WAS_ENDING = (
     "Master wants to launch executor, but one already exists",
     "No executor is expected to launch and there is none running",
 )
+# The master's own reports of a final state lack the exit code. The agent resends that in full.
 _MASTER_REPORTS = ("REASON_RECONCILIATION", "REASON_AGENT_REREGISTERED")
 
 
@@ -55,7 +55,7 @@ class TaskTracker:
         self._copying: set[str] = set()  # the tasks whose sandbox is being read
         self._killed: set[str] = set()
         self._unacknowledged: dict[str, Json] = {}
-        self._gpus_busy_since = 0.0
+        self._relaunching_since = 0.0
 
     def use(self, subscription: Subscription | None) -> None:
         """Takes a new subscription, and asks the master what has happened meanwhile."""
@@ -189,19 +189,21 @@ class TaskTracker:
         if self._reported_lost.pop(task.id, None):
             self._table.has_changed = True
         if status["state"] == "TASK_RUNNING" and task.state == "starting":
-            self._gpus_busy_since, task.state = 0.0, "running"
+            self._relaunching_since, task.state = 0.0, "running"
             task.container_id = status.get("container_status", {}).get("container_id")
             self._table.save_task(task)
             self._find_cards(task, _CARDS_PAUSES)
             self._settle_gang(self._table.jobs[task.job])
 
     def _was_not_launched(self, status: Json) -> bool:
+        message = status.get("message", "")
         # Mesos offers a removed framework's GPUs at once, before its tasks have released them.
-        if re.search(r"Requested \d+ gpus but only", status.get("message", "")):
-            self._gpus_busy_since = self._gpus_busy_since or time.monotonic()
-            return time.monotonic() - self._gpus_busy_since < _GPU_MAX_WAIT
-        if status["state"] == "TASK_LOST" and status.get("message") in _EXECUTOR_WAS_ENDING:
-            return True
+        are_gpus_busy = re.search(r"Requested \d+ gpus but only", message)
+        if are_gpus_busy or (status["state"] == "TASK_LOST" and message in _EXECUTOR_WAS_ENDING):
+            self._relaunching_since = self._relaunching_since or time.monotonic()
+            return time.monotonic() - self._relaunching_since < _MAX_RELAUNCHING
+        if status["state"] == "TASK_FINISHED":  # a short task never reports TASK_RUNNING
+            self._relaunching_since = 0.0
         return status.get("reason") == "REASON_INVALID_OFFERS"
 
     def _withdraw(self, task: TaskRecord) -> None:
