@@ -1,7 +1,7 @@
 """An HTTP client for one daemon. It ignores HTTP_PROXY and the like, which are for the internet.
 
-urllib3 is imported with the first client. That takes a fifth of the time of a command, and some
-commands need no client, or only once they have started a node or a task.
+Importing urllib3 takes a fifth of a short command's time, so it waits until an Endpoint is made.
+Some commands make none, and others only after they have started a node or a task.
 """
 
 from __future__ import annotations

@@ -13,6 +13,7 @@ from meslab.spec.resource import Resource
 from meslab.spec.resource_json import from_json
 
 UNFINISHED = ("TASK_STAGING", "TASK_STARTING", "TASK_RUNNING", "TASK_KILLING")
+"""The states of a Mesos task that has not ended."""
 QUEUE_FRAMEWORK = "meslab-run"
 """The name of the framework that runs meslab's job queue."""
 _REREGISTER_SECONDS = 10.0
@@ -86,3 +87,9 @@ def registered_agent(entry: Json) -> RegisteredAgent:
     return RegisteredAgent(
         info["id"]["value"], address, entry["active"], total, used, deactivated, rejoined_after
     )
+
+
+def framework_names(daemon: Endpoint) -> dict[str, str]:
+    """Returns the name of each framework that a master or an agent shows, by its id."""
+    frameworks = daemon.operator("GET_FRAMEWORKS").get("frameworks", [])
+    return {f["framework_info"]["id"]["value"]: f["framework_info"]["name"] for f in frameworks}

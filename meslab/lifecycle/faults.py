@@ -14,7 +14,7 @@ from meslab.drivers.loopback import can_listen
 from meslab.drivers.registry import open_driver
 from meslab.lifecycle.cards import cards_lock, check_cards_free
 from meslab.lifecycle.jobs import remove_idle_dispatchers, resume_queue
-from meslab.plan.flags import ping_pause, ping_seconds
+from meslab.plan.flags import shortest_risky_absence
 from meslab.plan.model import Plan, PlannedNode
 from meslab.state.readiness import wait_until_recovered, wait_until_usable
 from meslab.state.store import Record, Store
@@ -48,7 +48,7 @@ class Faults:
                 self.driver.start(spec, self.record.plan, dead)
         else:
             self.driver.reconnect(spec, self.record.plan)
-        self.wait_for_working_part(dead, were_dead=True)
+        self.wait_for_working_part(dead, await_ping=True)
 
     def restart(self, node: PlannedNode) -> None:
         """Restarts a node's daemon. Only an agent has other processes, which are left running."""
@@ -69,9 +69,8 @@ class Faults:
                 "which ends the running tasks.",
             )
         wait_until_recovered(node, self.driver)
-        flags = self.record.plan.master.flags
-        may_be_on_last_ping = time.monotonic() - began > ping_seconds(flags) - ping_pause(flags)
-        self.wait_for_working_part([node], were_dead=may_be_on_last_ping)
+        was_slow = time.monotonic() - began > shortest_risky_absence(self.record.plan.master.flags)
+        self.wait_for_working_part([node], await_ping=was_slow)
 
     def inject(self, node: PlannedNode, fault: Fault) -> None:
         if fault == "cut" and node.role != "agent":
@@ -126,11 +125,11 @@ class Faults:
         self.record = record
 
     def wait_for_working_part(
-        self, started: Sequence[PlannedNode], were_dead: bool = False
+        self, started: Sequence[PlannedNode], await_ping: bool = False
     ) -> None:
         """Waits for as much of the cluster as its remaining faults allow to work."""
         if rest := self.working_part(started):
-            wait_until_usable(rest, started, self.driver, were_dead)
+            wait_until_usable(rest, started, self.driver, await_ping)
             if started:
                 resume_queue(self.record.plan, self.driver)
 

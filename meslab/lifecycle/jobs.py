@@ -9,7 +9,7 @@ from meslab.base.errors import MeslabError
 from meslab.base.waiting import poll
 from meslab.base.wording import listed
 from meslab.clients.endpoint import Endpoint
-from meslab.clients.master import QUEUE_FRAMEWORK
+from meslab.clients.master import QUEUE_FRAMEWORK, framework_names
 from meslab.drivers.interface import Driver
 from meslab.plan.model import Plan, PlannedNode
 
@@ -90,8 +90,7 @@ def remove_idle_dispatchers(plan: Plan, driver: Driver, agent: PlannedNode) -> N
     endpoint = Endpoint(agent.name, driver.url(agent.address), _MAX_AGENT_WAIT, login=agent.login)
 
     def has_dispatcher() -> bool:
-        frameworks = endpoint.operator("GET_FRAMEWORKS").get("frameworks", [])
-        return any(each["framework_info"]["name"] == QUEUE_FRAMEWORK for each in frameworks)
+        return QUEUE_FRAMEWORK in framework_names(endpoint).values()
 
     with suppress(MeslabError, OSError), closing(endpoint):
         if has_dispatcher() and not queue.unfinished():

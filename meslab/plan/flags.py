@@ -91,6 +91,11 @@ def master_defaults(spec: Spec) -> dict[str, str]:
     return {"cluster": spec.name} | MASTER_DEFAULTS | pings
 
 
+def shortest_risky_absence(master: dict[str, str]) -> float:
+    """Returns the seconds of absence after which one more missed ping would lose an agent."""
+    return ping_seconds(master) - ping_pause(master)
+
+
 def ping_pause(master: dict[str, str]) -> float:
     """Returns the seconds between the pings of a master with these flags."""
     return seconds(master.get("agent_ping_timeout", "")) or _STOCK_PING_PAUSE

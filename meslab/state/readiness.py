@@ -12,7 +12,7 @@ from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
 from meslab.clients.master import RegisteredAgent, is_subscribed, registered_agents
 from meslab.drivers.interface import Driver
-from meslab.plan.flags import ping_pause, ping_seconds
+from meslab.plan.flags import ping_pause, ping_seconds, shortest_risky_absence
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.resource import first_difference
 
@@ -39,15 +39,15 @@ class NodeStartError(MeslabError):
 
 
 def wait_until_usable(
-    plan: Plan, started: Sequence[PlannedNode], driver: Driver, were_dead: bool = True
+    plan: Plan, started: Sequence[PlannedNode], driver: Driver, await_ping: bool = True
 ) -> None:
     """Waits until all nodes are ready. Raises MeslabError if one dies or takes too long.
 
     Nodes other than those just `started` may exit and be restarted, as when ZooKeeper returns.
-    `were_dead` is False for agents that were restarted at once, and so have missed no ping.
+    `await_ping` also waits for the master's next ping, which may still drop a long-absent agent.
     """
     _wait_until_ready(plan, started, driver)
-    if were_dead:
+    if await_ping:
         _wait_for_next_ping(plan, started, driver)
 
 
@@ -117,11 +117,10 @@ def _wait_for_next_ping(plan: Plan, started: Sequence[PlannedNode], driver: Driv
         return
     registered = _registered_agents(plan, driver)
     pause = ping_pause(plan.master.flags)
-    # Only an agent that was away this long can be on its last ping. The master does not say how
-    # long it was away, but that is at most `rejoined_after`.
-    shortest_risky_absence = ping_seconds(plan.master.flags) - pause
+    # The master does not say how long an agent was away, but that is at most `rejoined_after`.
+    risky_absence = shortest_risky_absence(plan.master.flags)
     entries = (registered.get(node.address) for node in agents)
-    if any(not entry or entry.rejoined_after > shortest_risky_absence for entry in entries):
+    if any(not entry or entry.rejoined_after > risky_absence for entry in entries):
         if pause > _LONG_PING_PAUSE:
             driver.reporter.note(f"Waiting {pause:g} s for the master's next health check.")
         time.sleep(pause + _PING_MARGIN)

@@ -11,7 +11,7 @@ from meslab.base.recordio import Json
 from meslab.clients.endpoint import TIMEOUT, Endpoint
 from meslab.clients.leader import Leader
 from meslab.clients.marathon import Marathon
-from meslab.clients.master import QUEUE_FRAMEWORK, registered_agent
+from meslab.clients.master import QUEUE_FRAMEWORK, framework_names, registered_agent
 from meslab.drivers.interface import Driver
 from meslab.jobs.queue import JobQueue
 from meslab.jobs.scheduler.model import UNFINISHED_STATES
@@ -80,12 +80,6 @@ def read_all(record: Record, driver: Driver, original: Plan) -> Snapshot:
             with closing(Marathon(url, TIMEOUT, login=plan.login)) as marathon:
                 snapshot.update(_services(marathon.send("GET", _TREE)))
     return snapshot
-
-
-def framework_names(daemon: Endpoint) -> dict[str, str]:
-    """Returns the name of each framework that a master or an agent shows, by its id."""
-    frameworks = daemon.operator("GET_FRAMEWORKS").get("frameworks", [])
-    return {f["framework_info"]["id"]["value"]: f["framework_info"]["name"] for f in frameworks}
 
 
 def hidden_frameworks(plan: Plan, master: Endpoint) -> int:

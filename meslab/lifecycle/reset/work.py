@@ -8,7 +8,7 @@ from meslab.base.errors import MeslabError
 from meslab.base.recordio import Json
 from meslab.base.waiting import wait_until
 from meslab.clients.endpoint import Endpoint, RefusedError
-from meslab.clients.master import registered_agents
+from meslab.clients.master import framework_names, registered_agents
 from meslab.jobs.agents import ClusterAgents
 from meslab.jobs.queue import JobQueue
 from meslab.lifecycle.reset.progress import Reset
@@ -16,7 +16,6 @@ from meslab.lifecycle.reset.snapshots import (
     THOUSANDTHS,
     Entry,
     Snapshot,
-    framework_names,
     hidden_frameworks,
     read_jobs,
 )

@@ -98,7 +98,8 @@ def test_a_cluster_and_its_jobs_survive(installed, driver, name, request):
         assert "those of an earlier meslab" in firewall_finding(name, installed.env)[1]
     cli("up", "--driver", driver, *shape, *hosts)
     assert agent_ids() == agents
-    report = spawn("doctor", "--timeout", 60, "--name", name, env=installed.env).communicate()[0]
+    doctor = spawn("doctor", "--timeout", 60, "--name", name, env=installed.env)
+    report = doctor.communicate(timeout=120)[0]
     assert "can send commands to master, agent-1." in " ".join(report.split())
     if driver == "ssh":
         one, _, outsider = request.getfixturevalue("hosts").values()
