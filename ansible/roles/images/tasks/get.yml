@@ -7,17 +7,22 @@
 
 - name: Build the node image
   when: "'build' in images_missing.stdout_lines"
+  vars:
+    images_folder: /etc/meslab/{{ meslab_project }}/image
   block:
+    # In one archive, since the module `copy` takes three round trips for each file.
     - name: Copy the node image's files
-      ansible.builtin.copy:
-        src: "{{ role_path }}/../../../compose/{{ item }}"
-        dest: /etc/meslab/{{ meslab_project }}/image/
-        mode: "0644"
-        directory_mode: "0755"
-      loop: [Dockerfile, scripts, src]
+      ansible.builtin.command:
+        argv: [sh, -ec, 'mkdir -p "$1"; base64 -d | tar -xzo -C "$1"; chmod -R u=rwX,go=rX "$1"', sh, "{{ images_folder }}"]
+        stdin: "{{ lookup('ansible.builtin.pipe', images_pack) }}"
+      changed_when: true
+      vars:
+        # The variable and the format keep macOS's extended attributes out.
+        images_pack: >-
+          COPYFILE_DISABLE=1 tar -czf - --format=ustar -C {{ (role_path ~ '/../../../compose') | quote }}
+          Dockerfile scripts src | base64
 
     - name: Build the node image, which happens once
       ansible.builtin.command:
-        argv: [docker, build, --force-rm, --tag, "{{ meslab_node_image }}", --build-arg, "BASE={{ meslab_base_image }}", .]
-        chdir: /etc/meslab/{{ meslab_project }}/image
+        argv: [docker, build, --force-rm, --tag, "{{ meslab_node_image }}", --build-arg, "BASE={{ meslab_base_image }}", "{{ images_folder }}"]
       changed_when: true
