@@ -17,8 +17,6 @@ from meslab.base.waiting import TIMEOUT, wait_until
 from meslab.drivers.interface import Driver, Streams
 from meslab.drivers.registry import open_driver
 from meslab.jobs.job import Job, RunResult, as_words
-from meslab.lifecycle.down import remove_cluster
-from meslab.lifecycle.faults import Faults, faults_of
 from meslab.plan.model import Plan, PlannedNode
 from meslab.spec.drivers import REMOTE_DRIVERS
 from meslab.spec.names import DEFAULT_NAME, check_image, chosen_name
@@ -35,6 +33,7 @@ if TYPE_CHECKING:
     from meslab.jobs.queue import JobQueue
     from meslab.jobs.records import DetachedJob
     from meslab.jobs.request import Command, Options
+    from meslab.lifecycle.faults import Faults
     from meslab.lifecycle.housekeeping.prune import Pruning
     from meslab.lifecycle.reset.progress import Change
     from meslab.state.tasks import Task
@@ -100,9 +99,14 @@ class Cluster:
         """Lets the pytest plugin wrap each call that changes these nodes or apps, or adds any."""
         yield
 
+    def _faults(self) -> AbstractContextManager[Faults]:
+        from meslab.lifecycle.faults import faults_of
+
+        return faults_of(self.name, self._reporter)
+
     @contextmanager
     def _faults_for(self, node: str) -> Iterator[tuple[Faults, PlannedNode]]:
-        with self._changing([node]), faults_of(self.name, self._reporter) as faults:
+        with self._changing([node]), self._faults() as faults:
             yield faults, self._node(node)[0]
 
     def _node(self, name: str) -> tuple[PlannedNode, Driver]:
@@ -172,7 +176,7 @@ class Cluster:
 
         options = {"gpus": gpus, "gpu_mode": gpu_mode}
         overrides = options | {"resources": resources, "attributes": attributes}
-        with self._changing(), faults_of(self.name, self._reporter) as faults:
+        with self._changing(), self._faults() as faults:
             node = add_agent(faults, group, overrides)
         return next(agent for agent in self.agents if agent.name == node.name)
 
@@ -486,7 +490,7 @@ class Cluster:
 
         Returns what `meslab reset --json` prints.
         """
-        with faults_of(self.name, self._reporter) as faults:
+        with self._faults() as faults:
             return {"changes": [asdict(each) for each in self._reset(faults)]}
 
     def _reset(self, faults: Faults) -> list[Change]:
@@ -506,6 +510,8 @@ class Cluster:
 
         It first fetches jobs' results from remote hosts. If that fails, only `yes` goes on.
         """
+        from meslab.lifecycle.down import remove_cluster
+
         remove_cluster(self.name, self._reporter, may_lose_results=yes)
 
     def top(self) -> dict[str, Any]:

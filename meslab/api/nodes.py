@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from meslab.jobs.job import RunResult
-from meslab.lifecycle.faults import Faults
 from meslab.plan.model import PlannedNode
 from meslab.state import status
 
 if TYPE_CHECKING:
     from testinfra.host import Host
+
+    from meslab.lifecycle.faults import Faults
 
 
 class NodeCluster(Protocol):
@@ -20,7 +21,7 @@ class NodeCluster(Protocol):
     @property
     def exec(self) -> Callable[..., RunResult]: ...
 
-    def _faults_for(self, node: str) -> AbstractContextManager[tuple[Faults, PlannedNode]]: ...
+    def _faults_for(self, node: str) -> AbstractContextManager[tuple["Faults", PlannedNode]]: ...
 
 
 class Node:

@@ -139,7 +139,7 @@ class _SignalHandler:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # imports create many objects and little garbage
+    gc.set_threshold(100_000)  # imports create many objects and little garbage
     # docker-py would import paramiko for this transport. meslab reaches ssh:// engines through ssh.
     sys.modules["docker.transport.sshconn"] = None  # type: ignore[assignment]
     handler = _SignalHandler()

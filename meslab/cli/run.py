@@ -16,7 +16,7 @@ from typer import Argument, Option
 
 from meslab.base.errors import InputError
 from meslab.base.wording import named
-from meslab.cli import completion, options
+from meslab.cli import completion, options, parent_spec
 from meslab.cli.command_line import hide_values
 from meslab.cli.console import say, show, show_json
 
@@ -89,6 +89,9 @@ def run(
     request["gang"] = gang
     if detach and (interactive or tty):
         raise InputError("A detached job has no stdin and no terminal.", "Leave out -i and -t.")
+    from meslab.lifecycle.jobs import start_queue_early
+
+    start_queue_early(name := parent_spec.cluster_name(name))
     cluster = options.cluster_from(name)
     if detach:
         _show_id(cluster.submit(command, count=count, **request), as_json)

@@ -157,6 +157,14 @@ class SchedulerConnection:
         return self.remote.connect() if self.remote else launcher.connect(str(self._folder))
 
 
+def start_scheduler(cluster: str) -> None:
+    """Starts the cluster's scheduler on this machine, unless it runs, and does not wait for it."""
+    folder = home.queue_folder(cluster)
+    for each in folder.parent, folder:
+        each.mkdir(mode=0o700, exist_ok=True)
+    launcher.start(str(folder))
+
+
 def stop_scheduler(cluster: str) -> None:
     """Stops the cluster's scheduler if it runs on this machine, and waits until it has gone."""
     folder = str(home.queue_folder(cluster))

@@ -12,6 +12,8 @@ from meslab.clients.endpoint import Endpoint
 from meslab.clients.master import QUEUE_FRAMEWORK, framework_names
 from meslab.drivers.interface import Driver
 from meslab.plan.model import Plan, PlannedNode
+from meslab.spec.drivers import REMOTE_DRIVERS
+from meslab.state.store import Store
 
 _MAX_AGENT_WAIT = 5.0
 
@@ -96,6 +98,18 @@ def remove_idle_dispatchers(plan: Plan, driver: Driver, agent: PlannedNode) -> N
         if has_dispatcher() and not queue.unfinished():
             queue.release()
             poll(lambda: not has_dispatcher(), _MAX_AGENT_WAIT, 0.02)
+
+
+def start_queue_early(cluster: str) -> None:
+    """Starts a local cluster's scheduler, so that it loads while the command with a job does.
+
+    Any failure is left for that command to find and report.
+    """
+    from meslab.jobs.connection import start_scheduler
+
+    with suppress(MeslabError, OSError):
+        if (record := Store(cluster).read()) and record.driver not in REMOTE_DRIVERS:
+            start_scheduler(cluster)
 
 
 def stop_queue(cluster: str) -> None:

@@ -94,8 +94,10 @@ class NodeContainers:
                 problem = f"The engine cannot start {node.name}: {error.explanation}"
                 raise MeslabError(problem) from error
 
-        # The engine starts one container at a time, and Marathon takes the longest to be ready.
-        _for_each(sorted(nodes, key=lambda node: node.role != "marathon"), start)
+        # Containers that are started together all finish late. The JVMs take the longest to be
+        # ready, and Marathon pauses for a second if it finds no ZooKeeper.
+        for roles in ["marathon"], ["zookeeper"], ["master", "agent"]:
+            _for_each([node for node in nodes if node.role in roles], start)
 
     def _is_reusable(self, old: Json, settings: Json) -> bool:
         """Returns whether an old container can be started again, which would keep its log."""

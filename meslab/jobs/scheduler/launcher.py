@@ -28,7 +28,7 @@ def connect(folder: str) -> socket.socket:
     while not (connection := connect_if_running(folder)):
         if time.monotonic() > deadline:
             raise TimeoutError(f"The scheduler in {folder} accepts no connection.")
-        if not _start(folder):
+        if not start(folder):
             time.sleep(0.01)
     return connection
 
@@ -48,7 +48,7 @@ def is_running(folder: str) -> bool:
     return False
 
 
-def _start(folder: str) -> bool:
+def start(folder: str) -> bool:
     """Starts the scheduler with a listening socket. Returns False if another has the lock."""
     from meslab.base.background import start_in_background
 
