@@ -31,6 +31,17 @@ def check_image(name: str) -> str:
     return str(name)
 
 
+def full_image_name(name: str) -> str:
+    """Returns the name with the tag `latest` if it has neither a tag nor a digest."""
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
+
+
+def image_spellings(name: str) -> list[str]:
+    """Returns the full name, then the name without `:latest`. Mesos treats them as two images."""
+    full = full_image_name(name)
+    return [full, full.removesuffix(":latest")] if full.endswith(":latest") else [full]
+
+
 def check_allowed_host(entry: str) -> str:
     """Returns an entry of allowed_hosts in lower case, or raises ValueError."""
     found = re.fullmatch(r"((?:\*\.)?[\w-]+(?:\.[\w-]+)*)\.?(?::([1-9]\d{0,4}))?", entry, re.A)

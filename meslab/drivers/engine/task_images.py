@@ -24,7 +24,7 @@ from meslab.drivers.engine.pull import find_image, find_or_pull
 from meslab.drivers.engine.streams import output_of, write_file
 from meslab.plan.container import IMAGES_FOLDER, SHARED_FOLDER
 from meslab.plan.model import Plan, PlannedNode
-from meslab.spec.names import check_image
+from meslab.spec.names import check_image, full_image_name, image_spellings
 
 _STAGING = f"{SHARED_FOLDER}/staging"
 _PULL_FIX = "Check the image's name and `docker login`, or load the image with `docker load`."
@@ -157,11 +157,11 @@ class ImageLoader:
         digest = str(entry["Config"]).removesuffix(".json")[-64:]
         layout = _legacy_layout(name, entry["Layers"], config)
         self._engine.api.put_archive(self._container, _STAGING, layout)
-        paths = [f"{IMAGES_FOLDER}/{each}" for each in _spellings(name)]
+        paths = [f"{IMAGES_FOLDER}/{each}" for each in image_spellings(name)]
         if self._run(_PACK, _STAGING, _path(name), *paths[1:]):
             for agent in self._agents:
                 with closing(agent):
-                    for spelling in _spellings(name):
+                    for spelling in image_spellings(name):
                         _refresh_cache(agent, spelling)
         self._run('printf %s "$2" > "$1.id"', _path(name), f"{image_id} {digest}")
         return digest
@@ -196,7 +196,7 @@ def _id_on(engine: Engine, name: str) -> str:
 
 
 def _path(name: str) -> str:
-    return f"{IMAGES_FOLDER}/{_spellings(check_input(check_image, name))[0]}"
+    return f"{IMAGES_FOLDER}/{full_image_name(check_input(check_image, name))}"
 
 
 def _refresh_cache(agent: Endpoint, name: str) -> None:
@@ -225,12 +225,6 @@ def _split_name(name: str) -> tuple[str, str]:
     """Returns the repository and the tag of an image's name."""
     repository, colon, tag = name.partition("@")[0].rpartition(":")
     return (repository, tag) if colon and "/" not in tag else (name.partition("@")[0], "latest")
-
-
-def _spellings(name: str) -> list[str]:
-    """Returns a name with and without `:latest`. Mesos looks for exactly what a task gives."""
-    repository, tag = _split_name(name)
-    return [f"{repository}:latest", repository] if tag == "latest" and "@" not in name else [name]
 
 
 def _legacy_layout(name: str, layer_paths: Sequence[str], config: Json) -> bytes:

@@ -9,15 +9,11 @@ from meslab.base.recordio import Json
 from meslab.drivers.interface import Driver
 from meslab.jobs.queue import JobQueue
 from meslab.lifecycle.housekeeping.agents import AgentAccess, live_tasks
+from meslab.spec.names import full_image_name
 from meslab.state.store import Record
 
 _Uses = Iterator[tuple[str, str | None]]
 """Pairs of a user and the image that it names, if any."""
-
-
-def full_name(name: str) -> str:
-    """Returns the name with the tag `latest` if it has neither a tag nor a digest."""
-    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
 class ImageUsers:
@@ -46,7 +42,7 @@ class ImageUsers:
         try:
             for user, image in uses:
                 if image:
-                    self._users[full_name(image)].append(user)
+                    self._users[full_image_name(image)].append(user)
         except MeslabError:
             self._unknown.append(f"{source} (cannot be asked)")
 

@@ -4,7 +4,7 @@ Each host has an archive of an image in the agents' shared volume. Each agent un
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,9 +16,9 @@ from meslab.base.parallel import parallel_map
 from meslab.base.recordio import Json
 from meslab.drivers.interface import Driver
 from meslab.lifecycle.housekeeping.agents import AgentAccess, agents_of
-from meslab.lifecycle.housekeeping.image_users import ImageUsers, full_name
+from meslab.lifecycle.housekeeping.image_users import ImageUsers
 from meslab.plan.container import IMAGES_FOLDER
-from meslab.spec.names import check_image
+from meslab.spec.names import check_image, full_image_name, image_spellings
 from meslab.state.store import Record
 
 _PRUNE_TIMEOUT = 3600.0  # Mesos first lets the images that it is unpacking finish
@@ -126,7 +126,7 @@ class LoadedImages:
 
     def find(self, given: str) -> str:
         """Returns the full name of a loaded image that nothing uses, or raises an error."""
-        if (name := full_name(check_input(check_image, given))) not in self._archives:
+        if (name := full_image_name(check_input(check_image, given))) not in self._archives:
             raise InputError(
                 f"The cluster {self._record.name!r} has no image {given!r}.",
                 "`meslab image ls` lists its images.",
@@ -140,7 +140,8 @@ class LoadedImages:
 
     def remove(self, names: Sequence[str]) -> None:
         """Removes these images, and every layer that neither an image nor a container has."""
-        kept = [each for name in self._archives if name not in names for each in _spellings(name)]
+        others = [name for name in self._archives if name not in names]
+        kept = [each for name in others for each in image_spellings(name)]
         excluded = [{"type": "DOCKER", "docker": {"name": name}} for name in kept]
 
         def clear(agent: AgentAccess) -> None:
@@ -187,9 +188,3 @@ def _idle_layers(agent: AgentAccess) -> dict[str, int]:
     flags = agent.node.flags
     containers = f"{flags['work_dir']}/provisioner/containers"
     return agent.sizes(agent.shell(_LIST_LAYERS, flags["docker_store_dir"], containers))
-
-
-def _spellings(name: str) -> Iterator[str]:
-    yield name
-    if name.endswith(":latest"):
-        yield name.removesuffix(":latest")
