@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -90,4 +91,7 @@ class TerminalReporter(Reporter):
         label = progress.TextColumn("{task.description}", markup=False)
         with progress.Progress(label, *columns, console=Console(stderr=True)) as bar:
             task = bar.add_task(escape_controls(what), total=total_bytes or None)
-            yield lambda size: bar.advance(task, size)
+            [shown] = bar.tasks
+            # The total is often the size of some files, and their archive is a little larger.
+            limit = total_bytes or math.inf
+            yield lambda size: bar.advance(task, min(size, limit - shown.completed))
