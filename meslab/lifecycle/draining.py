@@ -127,5 +127,8 @@ def _kill_instance(marathon: Marathon, pod: str, instance: str) -> None:
     try:
         marathon.send("DELETE", f"/v2/pods{pod}::instances/{instance}")
     except RefusedError as error:
-        if error.status != HTTPStatus.NOT_FOUND:  # it has ended meanwhile
+        has_ended = error.status == HTTPStatus.NOT_FOUND
+        # Marathon does its work, then fails to describe an instance with no task status yet.
+        only_reply_failed = b'"None.get"' in error.body
+        if not (has_ended or only_reply_failed):
             raise

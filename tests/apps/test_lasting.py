@@ -3,6 +3,8 @@
 import pytest
 
 import meslab
+from meslab.clients.marathon import Marathon
+from meslab.lifecycle.draining import forget_tasks_on
 from tests.support.observe import eventually, state
 
 VOLUME = {"containerPath": "data", "mode": "RW", "persistent": {"size": 10}}
@@ -49,3 +51,21 @@ def test_apps_and_volumes_outlast_a_stop_and_each_change(real_marathon, name, re
     assert (cluster.marathon_url, state(cluster.master_url)["frameworks"]) == (None, [])
     assert cluster.agents[0].reserved == {}
     assert [str(each.message) for each in recwarn if each.category is meslab.MeslabWarning] == []
+
+
+def test_pods_whose_launch_never_reached_the_agent_are_forgotten_too(real_marathon, name):
+    cluster = meslab.up(name=name, driver="docker", agents=1, gpus=0, marathon=True)
+    marathon, [agent] = Marathon(cluster.marathon_url), cluster.agents
+
+    def instances():
+        found = (each for pod in marathon.pods() for each in pod.get("instances", []))
+        return {each["id"]: (each["status"], each["agentId"]) for each in found}
+
+    cluster.node(agent.name).pause()
+    for pod_id in "/first", "/second":
+        marathon.send("POST", "/v2/pods", POD | {"id": pod_id})
+    eventually(lambda: list(instances().values()) == [("PENDING", agent.id)] * 2)
+    launched = set(instances())
+
+    forget_tasks_on(marathon, {agent.id})
+    assert not launched & set(instances())
