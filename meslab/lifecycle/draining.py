@@ -128,7 +128,8 @@ def _kill_instance(marathon: Marathon, pod: str, instance: str) -> None:
         marathon.send("DELETE", f"/v2/pods{pod}::instances/{instance}")
     except RefusedError as error:
         has_ended = error.status == HTTPStatus.NOT_FOUND
-        # Marathon does its work, then fails to describe an instance with no task status yet.
+        # For an instance whose tasks have not begun, Marathon carries out the request, but then
+        # answers 500 with this message, since its JSON has no word for that state.
         only_reply_failed = b'"None.get"' in error.body
         if not (has_ended or only_reply_failed):
             raise

@@ -37,7 +37,10 @@ def full_image_name(name: str) -> str:
 
 
 def image_spellings(name: str) -> list[str]:
-    """Returns the full name, then the name without `:latest`. Mesos treats them as two images."""
+    """Returns the full name and, if its tag is `latest`, also the name without that tag.
+
+    Docker takes both for one image, but Mesos looks for exactly the name that a task gives.
+    """
     full = full_image_name(name)
     return [full, full.removesuffix(":latest")] if full.endswith(":latest") else [full]
 

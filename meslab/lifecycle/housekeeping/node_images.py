@@ -10,6 +10,7 @@ from meslab.base.recordio import Json
 from meslab.drivers.engine.connection import Engine
 from meslab.drivers.engine.node_image import node_image_name
 from meslab.plan.model import Plan
+from meslab.spec.names import image_spellings
 
 
 def old_node_images(engine: Engine, plan: Plan) -> dict[str, int]:
@@ -17,7 +18,7 @@ def old_node_images(engine: Engine, plan: Plan) -> dict[str, int]:
     images = engine.api.images()
     tags = {tag for image in images for tag in image["RepoTags"] or []}
     tags |= set(map(_short_name, tags))
-    bases = tags | {tag.removesuffix(":latest") for tag in tags}
+    bases = {each for tag in tags for each in image_spellings(tag)}
     bases |= {str(node.container.base_image) for node in plan.nodes if node.container}
     current = set(map(node_image_name, bases))
     used = {container["ImageID"] for container in engine.api.containers(all=True)}
